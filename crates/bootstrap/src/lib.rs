@@ -1,0 +1,1 @@
+//! Internal to symheap: launching, rendezvous and liveness

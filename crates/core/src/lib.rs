@@ -1,0 +1,23 @@
+//! The vocabulary that symheap's crates share, and the [`Driver`] and [`Link`] traits.
+//!
+//! Internal: use the `symheap` crate. Nothing here does I/O.
+
+mod deadline;
+mod driver;
+mod dtype;
+mod error;
+mod fault;
+mod float16;
+mod link;
+mod names;
+mod rank;
+
+pub use deadline::Deadline;
+pub use driver::{Chunk, Driver, Handle, MemoryKind, Span};
+pub use dtype::{DType, Op};
+pub use error::{Error, Result, decode_error, encode_error};
+pub use fault::{Context, Fault};
+pub use float16::{Bf16, F16};
+pub use link::{AtomicOp, Link, Remote, Request, Ticket, Word};
+pub use names::parse_name;
+pub use rank::{MAX_RANKS, Rank};

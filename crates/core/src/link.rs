@@ -1,0 +1,113 @@
+use crate::{Fault, MemoryKind, Rank, Span};
+
+/// A place in a peer's heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// Which of the peer's heaps.
+    pub kind: MemoryKind,
+    /// Bytes from that heap's start.
+    pub offset: usize,
+}
+
+/// The width of an atomic operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word {
+    /// 32 bits.
+    Four,
+    /// 64 bits.
+    Eight,
+}
+
+/// An atomic change of one word. Each yields the value that the word had before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOp {
+    /// Adds, wrapping.
+    Add(u64),
+    /// Replaces.
+    Swap(u64),
+    /// Replaces with `new` if the word is `expected`.
+    CompareSwap {
+        /// The value that the word must have.
+        expected: u64,
+        /// Its next value.
+        new: u64,
+    },
+}
+
+/// One operation on a peer's heap.
+#[derive(Clone, Copy, Debug)]
+pub enum Request {
+    /// Copies local memory to the peer.
+    Put {
+        /// The local bytes.
+        from: Span,
+        /// Where they go.
+        to: Remote,
+    },
+    /// Copies the peer's memory here.
+    Get {
+        /// Where the bytes are.
+        from: Remote,
+        /// The local destination.
+        to: Span,
+    },
+    /// Stores an aligned 64-bit word, all at once. It uses no local memory.
+    Signal {
+        /// The word.
+        to: Remote,
+        /// Its next value.
+        value: u64,
+    },
+    /// Changes an aligned word atomically.
+    Atomic {
+        /// The word.
+        to: Remote,
+        /// Its width.
+        word: Word,
+        /// The change.
+        op: AtomicOp,
+        /// The local address of a `u64` that receives the previous value.
+        previous: usize,
+    },
+}
+
+/// Stands for a posted request, and for all that were posted to the same peer before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// Carries one-sided operations to heaps that cannot be mapped. No method waits for a peer.
+///
+/// # Safety
+/// Requests to one peer must take effect in the order posted. A request may touch its local memory
+/// only until it is reported complete or its peer is cut, and on the peer only exposed memory.
+pub unsafe trait Link: Send + Sync {
+    /// The name used by `--link`.
+    fn name(&self) -> &'static str;
+
+    /// What peers need to reach this rank.
+    fn address(&self) -> Vec<u8>;
+
+    /// Receives every rank's address, once, before the first request.
+    fn connect(&self, addresses: &[Vec<u8>]) -> Result<(), Fault>;
+
+    /// Lets peers reach `span`, the part of a local heap that starts at `at`.
+    ///
+    /// # Safety
+    /// `span` stays mapped until `close` returns.
+    unsafe fn expose(&self, at: Remote, span: Span) -> Result<(), Fault>;
+
+    /// Starts a request.
+    ///
+    /// # Safety
+    /// Its local memory stays valid until the ticket completes or `peer` is cut.
+    unsafe fn post(&self, peer: Rank, request: Request) -> Result<Ticket, Fault>;
+
+    /// Whether the request has taken effect on both sides.
+    fn is_complete(&self, peer: Rank, ticket: Ticket) -> Result<bool, Fault>;
+
+    /// Gives up the unfinished requests to `peer`: none touches local memory after this returns.
+    fn cut(&self, peer: Rank);
+
+    /// Cuts every peer, and stops serving their requests.
+    fn close(&self);
+}

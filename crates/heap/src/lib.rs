@@ -1,0 +1,1 @@
+//! Internal to symheap: address reservation, growth, handle exchange and allocation

@@ -1,0 +1,1 @@
+//! Internal to symheap: routes one-sided operations to their peer

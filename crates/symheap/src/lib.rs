@@ -1,0 +1,1 @@
+//! A symmetric heap with one-sided operations, collectives and fused matmuls

@@ -1,0 +1,1 @@
+//! Internal to symheap: the driver for host memory

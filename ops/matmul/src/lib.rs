@@ -1,0 +1,1 @@
+//! Internal to symheap: local matrix products on the CPU

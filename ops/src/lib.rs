@@ -1,0 +1,1 @@
+//! Internal to symheap: plans, their verifier and executor, messages and fused ops
