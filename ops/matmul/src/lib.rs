@@ -1,1 +1,32 @@
-//! Internal to symheap: local matrix products on the CPU
+//! The local matrix product under the fused operations, on the CPU.
+//!
+//! Internal: use the `symheap` crate.
+//!
+//! # Bits and tolerance
+//!
+//! An element of C is one chain of f32 multiply-adds, in order of `k`. The chain starts from zero,
+//! or from the old element under [`Mode::Accumulate`]. So its bits do not depend on strips, calls,
+//! blocking, alignment or threads, and a product split along K and accumulated in order has the
+//! bits of the whole. Only the portable path differs from the others: it also rounds each product.
+//! Subnormals are kept. Which NaN a NaN result is, is unspecified.
+//!
+//! Barring overflow, an element is within `γ · (|c| + Σ |aₖ·bₖ|) + K · 2⁻¹⁴⁹` of the exact result,
+//! where `c` starts the chain, `γ = n·u / (1 − n·u)`, `n = K + 1` and `u = 2⁻²⁴`.
+//!
+//! # Method
+//!
+//! A block of B is widened to f32 and packed to stay in the L2 cache. The rows of all strips then
+//! pass over it, a register tile's height at a time; a tile may take its rows from many strips.
+
+mod blocking;
+mod engine;
+mod kernels;
+mod operands;
+mod pack;
+mod product;
+mod tile;
+mod vector;
+mod workspace;
+
+pub use engine::Engine;
+pub use operands::{Matrix, Mode, Strip};

@@ -1,0 +1,88 @@
+//! The generic kernels, compiled once for each instruction set.
+
+use symheap_core::DType;
+use symheap_simd::{Isa, Simd};
+
+use crate::operands::{Matrix, Row};
+use crate::pack;
+use crate::tile::{self, Band, MAX_TILE_ROWS};
+use crate::vector::Vector;
+use crate::workspace::PACKED_B_LEN;
+
+/// Routines that agree on a packed layout, and that this CPU can run.
+pub struct Kernels {
+    /// The columns of a tile, and so of a panel.
+    pub tile_cols: usize,
+    /// The most elements of a packed block of B: about half the L2 cache of such CPUs.
+    pub block_len: usize,
+    /// [`pack::pack_a`].
+    pub pack_a: unsafe fn(&[Row], DType, usize, *mut f32),
+    /// [`pack::pack_b`].
+    pub pack_b: unsafe fn(&Matrix, *mut f32),
+    /// [`tile::multiply_band`] for one row, two rows and so on.
+    pub bands: &'static [unsafe fn(&Band)],
+}
+
+macro_rules! kernels {
+    ($(#[$features:meta])? $vector:ty, rows: [$($rows:literal),+], vectors: $vectors:literal, block_kib: $kib:literal) => {{
+        $(#[$features])?
+        unsafe fn pack_a(rows: &[Row], dtype: DType, depth: usize, to: *mut f32) {
+            // SAFETY: the terms are the same.
+            unsafe { pack::pack_a::<$vector>(rows, dtype, depth, to) }
+        }
+
+        $(#[$features])?
+        unsafe fn pack_b(block: &Matrix, to: *mut f32) {
+            // SAFETY: the terms are the same.
+            unsafe { pack::pack_b::<$vector, $vectors>(block, to) }
+        }
+
+        $(#[$features])?
+        unsafe fn band<const ROWS: usize>(band: &Band) {
+            const { assert!(ROWS <= MAX_TILE_ROWS) };
+            // SAFETY: the terms are the same.
+            unsafe { tile::multiply_band::<$vector, ROWS, $vectors>(band) }
+        }
+
+        const BLOCK_LEN: usize = $kib * 1024 / size_of::<f32>();
+        const { assert!(BLOCK_LEN <= PACKED_B_LEN) };
+        &Kernels {
+            tile_cols: $vectors * <$vector>::LANES,
+            block_len: BLOCK_LEN,
+            pack_a,
+            pack_b,
+            bands: &[$(band::<$rows>),+],
+        }
+    }};
+}
+
+impl Kernels {
+    /// Each tile fills the registers, less a row of B and an element of A.
+    pub fn of(isa: Isa) -> &'static Self {
+        match isa.simd() {
+            #[cfg(target_arch = "x86_64")]
+            Simd::Avx512 => kernels!(
+                #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+                std::arch::x86_64::__m512,
+                rows: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12], vectors: 2, block_kib: 576
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Simd::Avx2 => kernels!(
+                #[target_feature(enable = "avx2,fma,f16c")]
+                std::arch::x86_64::__m256,
+                rows: [1, 2, 3, 4, 5, 6], vectors: 2, block_kib: 256
+            ),
+            #[cfg(target_arch = "aarch64")]
+            Simd::Neon => kernels!(
+                std::arch::aarch64::float32x4_t,
+                rows: [1, 2, 3, 4, 5], vectors: 4, block_kib: 400
+            ),
+            _ => kernels!([f32; 4], rows: [1, 2, 3, 4], vectors: 2, block_kib: 144),
+        }
+    }
+
+    /// The rows of a full tile.
+    pub fn tile_rows(&self) -> usize {
+        self.bands.len()
+    }
+}

@@ -1,0 +1,78 @@
+//! The few vector operations that packing and the register tile are written in.
+
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+pub mod portable;
+
+/// The lanes of the widest vector.
+pub const MAX_LANES: usize = 16;
+
+/// The bytes of a cache line.
+pub const LINE: usize = 64;
+
+/// A register of f32 lanes.
+///
+/// Every method requires that the CPU has the type's instructions, and that a pointer is valid for
+/// `LANES` elements. Pointers need no alignment. The methods, and all code generic over them, are
+/// always inlined: that is how they come to be compiled with their caller's target features.
+pub trait Vector: Copy {
+    /// A power of two, at most [`MAX_LANES`].
+    const LANES: usize;
+
+    unsafe fn splat(value: f32) -> Self;
+    unsafe fn load(from: *const f32) -> Self;
+    unsafe fn load_f16(from: *const u16) -> Self;
+    unsafe fn load_bf16(from: *const u16) -> Self;
+    unsafe fn store(self, to: *mut f32);
+    /// `self + a * b`.
+    unsafe fn add_product(self, a: Self, b: Self) -> Self;
+    /// The lanes `self[0], other[0], self[1], other[1], …`, in two halves.
+    unsafe fn interleave(self, other: Self) -> [Self; 2];
+}
+
+/// Hints that the line at `address`, which need not be valid, belongs in the L1 cache.
+#[inline(always)]
+pub fn prefetch_l1(address: *const u8) {
+    prefetch::<true>(address);
+}
+
+/// Hints that the line at `address`, which need not be valid, belongs in the L2 cache.
+#[inline(always)]
+pub fn prefetch_l2(address: *const u8) {
+    prefetch::<false>(address);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn prefetch<const L1: bool>(address: *const u8) {
+    use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+    unsafe {
+        if L1 {
+            _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+fn prefetch<const L1: bool>(address: *const u8) {
+    use std::arch::asm;
+    // SAFETY: a prefetch never faults, and changes no register or memory.
+    unsafe {
+        if L1 {
+            asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+        } else {
+            asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+        }
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+fn prefetch<const L1: bool>(_address: *const u8) {}
