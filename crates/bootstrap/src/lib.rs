@@ -1,1 +1,23 @@
-//! Internal to symheap: launching, rendezvous and liveness
+//! How a job starts: who each rank is, how the ranks meet, and which of them are alive.
+//!
+//! Internal: use the `symheap` crate, which re-exports the stores and the launcher.
+
+mod endpoint;
+mod environment;
+mod fork;
+mod identity;
+mod launcher;
+mod liveness;
+mod rendezvous;
+mod socket;
+mod store;
+mod wait;
+
+pub use endpoint::Endpoint;
+pub use environment::{Launched, launched};
+pub use fork::ForkGuard;
+pub use identity::Identity;
+pub use launcher::{Job, Launcher, Signaller};
+pub use liveness::Liveness;
+pub use rendezvous::{MAX_VALUE_BYTES, Rendezvous, alone, over_store, over_tcp};
+pub use store::{MemoryStore, Store};

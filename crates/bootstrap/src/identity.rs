@@ -1,0 +1,32 @@
+use symheap_core::{Error, MAX_RANKS, Rank, Result};
+
+/// A rank's place in its world.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// This rank.
+    pub rank: Rank,
+    /// How many ranks the world has.
+    pub size: usize,
+}
+
+impl Identity {
+    /// Rank `rank` of `size`. Fails unless `rank < size <= MAX_RANKS`.
+    pub fn new(rank: usize, size: usize) -> Result<Self> {
+        Self::from_settings(("the rank", rank), ("the world size", size))
+    }
+
+    /// As [`Identity::new`], with each number's name for the error.
+    pub(crate) fn from_settings(
+        (rank_name, rank): (&str, usize),
+        (size_name, size): (&str, usize),
+    ) -> Result<Self> {
+        if !(1..=MAX_RANKS).contains(&size) {
+            return Err(Error::setting(size_name, size, format!("a number from 1 to {MAX_RANKS}")));
+        }
+        if rank >= size {
+            let expected = format!("a number below {size_name}, which is {size}");
+            return Err(Error::setting(rank_name, rank, expected));
+        }
+        Ok(Self { rank: Rank::new(rank), size })
+    }
+}

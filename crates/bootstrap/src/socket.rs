@@ -1,0 +1,84 @@
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::{self, Errno};
+use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
+use symheap_core::Fault;
+
+use crate::ForkGuard;
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// A non-blocking TCP socket that ends when dropped, even if a forked child holds a copy.
+#[derive(Debug)]
+pub(crate) struct Socket {
+    fd: OwnedFd,
+    owner: ForkGuard,
+}
+
+impl Socket {
+    /// A socket of `address`'s family. Until it listens, it keeps no listener off its port.
+    pub(crate) fn new(address: SocketAddr) -> io::Result<Self> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let fd = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
+        sockopt::set_socket_reuseaddr(&fd, true)?;
+        // Accepted sockets inherit this.
+        sockopt::set_tcp_nodelay(&fd, true)?;
+        Ok(Self { fd, owner: ForkGuard::new() })
+    }
+
+    /// Holds `address` without listening: the kernel offers its port to nobody else.
+    pub(crate) fn bound(address: SocketAddr) -> Result<Self, Fault> {
+        let socket = Self::new(address).map_err(|errno| cannot_listen(address, errno))?;
+        net::bind(&socket, &address).map_err(|errno| cannot_listen(address, errno))?;
+        Ok(socket)
+    }
+
+    pub(crate) fn listening(address: SocketAddr) -> Result<Self, Fault> {
+        let socket = Self::bound(address)?;
+        // The kernel cuts the backlog down to its own limit.
+        net::listen(&socket, i32::MAX).map_err(|errno| cannot_listen(address, errno))?;
+        Ok(socket)
+    }
+
+    pub(crate) fn accept(&self) -> io::Result<Self> {
+        Ok(Self { fd: net::accept_with(self, FLAGS)?, owner: self.owner })
+    }
+
+    pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
+        net::getsockname(self)?.try_into()
+    }
+
+    /// Closes it without leaving its port in TIME_WAIT.
+    pub(crate) fn abort(self) {
+        let _ = sockopt::set_socket_linger(&self, Some(Duration::ZERO));
+        let _ = net::connect_unspec(&self);
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if !self.owner.is_forked() {
+            // Fails only if there was nothing to shut down.
+            let _ = net::shutdown(&self.fd, Shutdown::Both);
+        }
+    }
+}
+
+fn cannot_listen(address: SocketAddr, errno: Errno) -> Fault {
+    let action = format!("listen on {address}");
+    match errno {
+        Errno::ADDRINUSE => Fault::new(
+            action,
+            "the port is taken, by another program or a second rank 0; choose another (MASTER_PORT)",
+        ),
+        _ => Fault::io(action, errno),
+    }
+}
