@@ -81,10 +81,20 @@ pub(crate) trait Vector: Copy {
     /// Rounds lanes of f32 to f16 or bf16, ties to even. Any NaN among them must be canonical.
     fn narrow(pair: [Self; 2], dtype: DType) -> Self;
 
-    /// Whether any lane of f32 may be NaN.
-    fn may_hold_nan(_pair: [Self; 2]) -> bool {
-        true
+    /// Converts lanes of bf16 to f32 in whatever order is cheapest.
+    #[inline(always)]
+    fn split_bf16(self) -> [Self; 2] {
+        self.widen(DType::Bf16)
     }
+
+    /// Like [`Self::narrow`] to bf16, for lanes in the order of [`Self::split_bf16`].
+    #[inline(always)]
+    fn join_bf16(pair: [Self; 2]) -> Self {
+        Self::narrow(pair, DType::Bf16)
+    }
+
+    /// Whether any lane of f32 or f64 is NaN.
+    fn holds_nan(pair: [Self; 2], lane: DType) -> bool;
 }
 
 /// Orders this thread's streaming stores before its later stores.

@@ -15,6 +15,18 @@ pub(crate) struct Avx2(__m256i);
 const SWAP_MIDDLE: i32 = 0b11_01_10_00;
 
 impl Avx2 {
+    /// Rounds the high words of floats by their low words, ties to even.
+    #[inline(always)]
+    fn round(self, dropped: Self) -> Self {
+        // SAFETY: `self` proves that the CPU has the instructions.
+        Self(unsafe {
+            let one = _mm256_set1_epi16(1);
+            // An odd number's last bit lifts a tie above one half.
+            let dropped = _mm256_or_si256(dropped.0, _mm256_and_si256(self.0, one));
+            _mm256_add_epi16(self.0, _mm256_srli_epi16::<15>(_mm256_subs_epu16(dropped, one)))
+        })
+    }
+
     /// Takes the bytes of `other` where `mask` is set.
     #[inline(always)]
     fn replace(self, mask: Self, other: Self) -> Self {
@@ -223,19 +235,34 @@ impl Vector for Avx2 {
                 let high = _mm256_shuffle_epi8(high.0, LOW_THEN_HIGH_WORDS);
                 let kept = _mm256_unpackhi_epi64(low, high);
                 let dropped = _mm256_unpacklo_epi64(low, high);
-                // An odd number's last bit lifts a tie above one half.
-                let dropped =
-                    _mm256_or_si256(dropped, _mm256_and_si256(kept, _mm256_set1_epi16(1)));
-                let above_half = _mm256_subs_epu16(dropped, _mm256_set1_epi16(1));
-                let rounded = _mm256_add_epi16(kept, _mm256_srli_epi16::<15>(above_half));
-                _mm256_permute4x64_epi64::<SWAP_MIDDLE>(rounded)
+                _mm256_permute4x64_epi64::<SWAP_MIDDLE>(Self(kept).round(Self(dropped)).0)
             }
         })
     }
 
     #[inline(always)]
-    fn may_hold_nan([low, high]: [Self; 2]) -> bool {
+    fn split_bf16(self) -> [Self; 2] {
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe {
+            let odd = _mm256_and_si256(self.0, _mm256_set1_epi32(!0xffff));
+            [Self(_mm256_slli_epi32::<16>(self.0)), Self(odd)]
+        }
+    }
+
+    #[inline(always)]
+    fn join_bf16([even, odd]: [Self; 2]) -> Self {
+        const HIGH_WORDS: i32 = 0xaa;
         // SAFETY: the arguments prove that the CPU has the instructions.
-        unsafe { _mm256_movemask_ps(must_cast(low.unordered(high, DType::F32).0)) != 0 }
+        unsafe {
+            let kept = _mm256_blend_epi16::<HIGH_WORDS>(_mm256_srli_epi32::<16>(even.0), odd.0);
+            let dropped = _mm256_blend_epi16::<HIGH_WORDS>(even.0, _mm256_slli_epi32::<16>(odd.0));
+            Self(kept).round(Self(dropped))
+        }
+    }
+
+    #[inline(always)]
+    fn holds_nan([a, b]: [Self; 2], lane: DType) -> bool {
+        // SAFETY: the arguments prove that the CPU has the instructions.
+        unsafe { _mm256_movemask_ps(must_cast(a.unordered(b, lane).0)) != 0 }
     }
 }

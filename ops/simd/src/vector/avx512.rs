@@ -28,6 +28,23 @@ fn first(bytes: usize) -> __mmask64 {
     !u64::MAX.unbounded_shl(bytes as u32)
 }
 
+/// The high word of every 32-bit lane.
+const HIGH_WORDS: __mmask32 = 0xaaaa_aaaa;
+
+impl Avx512 {
+    /// Rounds the high words of floats by their low words, ties to even.
+    #[inline(always)]
+    fn round(self, dropped: Self) -> Self {
+        // SAFETY: `self` proves that the CPU has the instructions.
+        Self(unsafe {
+            let one = _mm512_set1_epi16(1);
+            // An odd number's last bit lifts a tie above one half.
+            let dropped = _mm512_or_si512(dropped.0, _mm512_and_si512(self.0, one));
+            _mm512_add_epi16(self.0, _mm512_srli_epi16::<15>(_mm512_subs_epu16(dropped, one)))
+        })
+    }
+}
+
 impl Vector for Avx512 {
     const BYTES: usize = 64;
 
@@ -167,7 +184,6 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn widen(self, dtype: DType) -> [Self; 2] {
-        const HIGH_WORDS: __mmask32 = 0xaaaa_aaaa;
         // SAFETY: `self` proves that the CPU has the instructions.
         unsafe {
             if dtype == DType::F16 {
@@ -202,18 +218,41 @@ impl Vector for Avx512 {
                 // By hand, since VCVTNE2PS2BF16 flushes subnormals.
                 let kept = _mm512_permutex2var_epi16(low.0, const { words(1, 2, 1) }, high.0);
                 let dropped = _mm512_permutex2var_epi16(low.0, const { words(0, 2, 1) }, high.0);
-                let one = _mm512_set1_epi16(1);
-                // An odd number's last bit lifts a tie above one half.
-                let dropped = _mm512_or_si512(dropped, _mm512_and_si512(kept, one));
-                let round_up = _mm512_cmpgt_epu16_mask(dropped, must_cast([0x8000_u16; 32]));
-                _mm512_mask_add_epi16(kept, round_up, kept, one)
+                Self(kept).round(Self(dropped)).0
             }
         })
     }
 
     #[inline(always)]
-    fn may_hold_nan([low, high]: [Self; 2]) -> bool {
+    fn split_bf16(self) -> [Self; 2] {
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe {
+            let odd = _mm512_and_si512(self.0, _mm512_set1_epi32(!0xffff));
+            [Self(_mm512_slli_epi32::<16>(self.0)), Self(odd)]
+        }
+    }
+
+    #[inline(always)]
+    fn join_bf16([even, odd]: [Self; 2]) -> Self {
         // SAFETY: the arguments prove that the CPU has the instructions.
-        unsafe { _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(must_cast(low.0), must_cast(high.0)) != 0 }
+        unsafe {
+            let kept = _mm512_mask_blend_epi16(HIGH_WORDS, _mm512_srli_epi32::<16>(even.0), odd.0);
+            let dropped =
+                _mm512_mask_blend_epi16(HIGH_WORDS, even.0, _mm512_slli_epi32::<16>(odd.0));
+            Self(kept).round(Self(dropped))
+        }
+    }
+
+    #[inline(always)]
+    fn holds_nan([a, b]: [Self; 2], lane: DType) -> bool {
+        // SAFETY: the arguments prove that the CPU has the instructions.
+        unsafe {
+            match lane {
+                DType::F64 => {
+                    _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(must_cast(a.0), must_cast(b.0)) != 0
+                }
+                _ => _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(must_cast(a.0), must_cast(b.0)) != 0,
+            }
+        }
     }
 }

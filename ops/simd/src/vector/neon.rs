@@ -168,4 +168,15 @@ impl Vector for Neon {
             }
         }
     }
+
+    #[inline(always)]
+    fn holds_nan([a, b]: [Self; 2], lane: DType) -> bool {
+        // SAFETY: every 64-bit Arm CPU has the instructions.
+        unsafe {
+            match lane {
+                DType::F64 => vmaxvq_f64(vmaxq_f64(must_cast(a.0), must_cast(b.0))).is_nan(),
+                _ => vmaxvq_f32(vmaxq_f32(must_cast(a.0), must_cast(b.0))).is_nan(),
+            }
+        }
+    }
 }

@@ -1,7 +1,6 @@
 //! Sixteen bytes in plain Rust, which the compiler vectorises where it can.
 
 use bytemuck::{Pod, must_cast};
-use half::f16;
 use symheap_core::{DType, Op};
 
 use super::{NAN_F32, NAN_F64, Vector, short};
@@ -151,21 +150,60 @@ impl Vector for Portable {
         let wide: [f32; 8] = must_cast([low.0, high.0]);
         Self(must_cast(match dtype {
             DType::F16 => narrow_f16(wide),
-            _ => wide.map(|x| {
-                let bits = x.to_bits();
-                (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16
-            }),
+            _ => wide.map(|x| shift_to_even(x.to_bits(), 16) as u16),
         }))
+    }
+
+    #[inline(always)]
+    fn holds_nan([a, b]: [Self; 2], lane: DType) -> bool {
+        let either = |a: bool, b: bool| if a | b { !0 } else { 0 };
+        let nans = match lane {
+            DType::F64 => a.zip::<f64, 2>(b, |a, b| f64::from_bits(either(a.is_nan(), b.is_nan()))),
+            _ => a.zip::<f32, 4>(b, |a, b| f32::from_bits(either(a.is_nan(), b.is_nan()) as u32)),
+        };
+        nans.0 != [0; 16]
     }
 }
 
-// These two are long, and a kernel would hold many copies.
+/// The fraction bits that f32 has beyond f16's.
+const EXTRA_BITS: u32 = 13;
+/// The difference between their exponent biases, in the place of f32's exponent.
+const REBIAS: u32 = (127 - 15) << 23;
+const F16_INFINITY: u32 = 0x7c00;
+const F16_NAN: u32 = 0x7e00;
+const F16_LEAST_NORMAL: u32 = 0x400;
+/// The floats from here up are spaced as f16's subnormals are.
+const SUBNORMAL_BASE: f32 = 0.5;
+
+// These two are not inlined, since a kernel would hold many copies.
 #[inline(never)]
 fn widen_f16(lanes: [u16; 8]) -> [f32; 8] {
-    lanes.map(|bits| f16::from_bits(bits).to_f32_const())
+    let mut wide = [0.0; 8];
+    for (wide, bits) in wide.iter_mut().zip(lanes) {
+        let (sign, magnitude) = (u32::from(bits & 0x8000), u32::from(bits & 0x7fff));
+        let subnormal = f32::from_bits(SUBNORMAL_BASE.to_bits() + magnitude) - SUBNORMAL_BASE;
+        let rebias = if magnitude < F16_INFINITY { REBIAS } else { 2 * REBIAS };
+        let normal = (magnitude << EXTRA_BITS) + rebias;
+        let magnitude = if magnitude < F16_LEAST_NORMAL { subnormal.to_bits() } else { normal };
+        *wide = f32::from_bits(sign << 16 | magnitude);
+    }
+    wide
 }
 
 #[inline(never)]
 fn narrow_f16(lanes: [f32; 8]) -> [u16; 8] {
-    lanes.map(|x| f16::from_f32_const(x).to_bits())
+    let mut narrow = [0; 8];
+    for (narrow, x) in narrow.iter_mut().zip(lanes) {
+        let subnormal = (x.abs() + SUBNORMAL_BASE).to_bits() - SUBNORMAL_BASE.to_bits();
+        let normal = shift_to_even(x.abs().to_bits().saturating_sub(REBIAS), EXTRA_BITS);
+        let number = if normal < F16_LEAST_NORMAL { subnormal } else { normal.min(F16_INFINITY) };
+        *narrow = (x.to_bits() >> 16 & 0x8000 | if x.is_nan() { F16_NAN } else { number }) as u16;
+    }
+    narrow
+}
+
+/// Shifts right, rounding to nearest with ties to even.
+#[inline(always)]
+fn shift_to_even(bits: u32, by: u32) -> u32 {
+    bits.wrapping_add((1 << (by - 1)) - 1 + (bits >> by & 1)) >> by
 }
