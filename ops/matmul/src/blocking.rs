@@ -4,15 +4,16 @@ use std::ops::Range;
 
 use crate::kernels::Kernels;
 use crate::operands::Matrix;
+use crate::vector::MAX_LANES;
 
 /// The most rows of a block of B.
 pub const MAX_DEPTH: usize = 512;
 
+/// Depths are whole vectors of every instruction set.
+const DEPTH_UNIT: usize = MAX_LANES;
+
 /// Up to this many rows of A, reading B costs more than multiplying by it.
 const FEW_ROWS: usize = 24;
-
-/// The elements of a block that stays in the L1 cache.
-const L1_BLOCK_LEN: usize = 4096;
 
 /// The multiply-adds that repay waking a thread.
 const WORK_PER_THREAD: usize = 1 << 22;
@@ -20,30 +21,32 @@ const WORK_PER_THREAD: usize = 1 << 22;
 /// Packing an element takes about as long as this many multiply-adds.
 const PACKING_COST: usize = 8;
 
-/// The largest block of B to pack at a time.
+/// The largest block of B to take at a time.
 #[derive(Clone, Copy, Debug)]
 pub struct Blocking {
     /// At most [`MAX_DEPTH`].
     pub depth: usize,
     /// Whole panels, with `depth * cols` at most [`Kernels::block_len`].
     pub cols: usize,
+    /// Whether B is used too few times to repay packing, and can do without.
+    pub in_place: bool,
 }
 
 impl Blocking {
     /// The blocking for `rows` rows of A times `b`, which is not empty.
     pub fn new(kernels: &Kernels, rows: usize, b: &Matrix) -> Self {
-        let (depth, len) = match (rows <= FEW_ROWS, b.is_row_major()) {
-            // A square block rereads A and C the least.
-            (false, _) => (kernels.block_len.isqrt().min(MAX_DEPTH), kernels.block_len),
+        let few_rows = rows <= FEW_ROWS;
+        let (depth, len) = match (few_rows, b.is_row_major()) {
+            // Each pass reads A but reads and writes C, so the best block is twice as deep as wide.
+            (false, _) => ((2 * kernels.block_len).isqrt().min(MAX_DEPTH), kernels.block_len),
             // These follow B through memory in long runs.
-            (true, true) => (16, L1_BLOCK_LEN),
-            (true, false) => (MAX_DEPTH, MAX_DEPTH * kernels.tile_cols),
+            (true, true) => (DEPTH_UNIT, kernels.block_len / 2),
+            (true, false) => (MAX_DEPTH, kernels.tile_cols),
         };
-        let panels = len / depth / kernels.tile_cols;
-        Self {
-            depth: even_piece(b.rows, depth, 16),
-            cols: even_piece(b.cols, panels * kernels.tile_cols, kernels.tile_cols),
-        }
+        let depth = even_piece(b.rows, depth, DEPTH_UNIT);
+        let widest = (len / depth).max(kernels.tile_cols);
+        let cols = even_piece(b.cols, widest, kernels.tile_cols);
+        Self { depth, cols, in_place: few_rows && b.is_row_major() }
     }
 }
 
@@ -87,7 +90,7 @@ impl Grid {
             part_rows: rows.div_ceil(row_parts),
             part_cols: cols.div_ceil(threads / row_parts).next_multiple_of(kernels.tile_cols),
         };
-        // Threads side by side each pack all of A; threads above each other each pack all of B.
+        // Threads side by side each read all of A; threads above each other each pack all of B.
         let cost = |grid: &Self| (grid.part_rows + PACKING_COST) * (grid.part_cols + PACKING_COST);
         (1..=threads).map(with_row_parts).min_by_key(cost).unwrap_or(with_row_parts(1))
     }
@@ -103,5 +106,59 @@ impl Grid {
             rows: top..self.rows.min(top + self.part_rows),
             cols: left..self.cols.min(left + self.part_cols),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr;
+
+    use symheap_core::DType;
+    use symheap_simd::Isa;
+
+    use super::*;
+
+    fn matrix(rows: usize, cols: usize, transposed: bool) -> Matrix {
+        let (row_stride, col_stride) = if transposed { (1, rows) } else { (cols, 1) };
+        Matrix { data: ptr::null(), dtype: DType::F32, rows, cols, row_stride, col_stride }
+    }
+
+    #[test]
+    fn every_block_fits_the_workspace() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for kernels in Isa::available().map(Kernels::of) {
+            for _ in 0..20_000 {
+                let b = matrix(rng.usize(1..2000), rng.usize(1..20_000), rng.bool());
+                let Blocking { depth, cols, .. } = Blocking::new(kernels, rng.usize(1..50), &b);
+                assert!(depth <= MAX_DEPTH && cols.is_multiple_of(kernels.tile_cols), "{b:?}");
+                assert!((1..=kernels.block_len).contains(&(depth * cols)), "{b:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn parts_cover_c_exactly_once() {
+        let (mut rng, kernels) = (fastrand::Rng::with_seed(2), Kernels::of(Isa::best()));
+        for threads in 0..70 {
+            let (rows, cols) = (rng.usize(1..200), rng.usize(1..500));
+            let grid = Grid::new(kernels, rows, &matrix(1 << 20, cols, false), threads);
+            assert!(grid.part_count() <= threads.max(1));
+            let mut visits = vec![vec![0; cols]; rows];
+            for part in (0..grid.part_count()).map(|index| grid.part(index)) {
+                assert!(!part.rows.is_empty() && !part.cols.is_empty(), "{grid:?}");
+                for row in &mut visits[part.rows] {
+                    row[part.cols.clone()].iter_mut().for_each(|visits| *visits += 1);
+                }
+            }
+            assert!(visits.iter().flatten().all(|&visits| visits == 1), "{grid:?}");
+        }
+    }
+
+    #[test]
+    fn only_large_products_use_threads() {
+        let kernels = Kernels::of(Isa::best());
+        let parts = |m, n, k| Grid::new(kernels, m, &matrix(k, n, false), 4).part_count();
+        assert_eq!(parts(64, 128, 64), 1);
+        assert_eq!([parts(1024, 1024, 1024), parts(1, 4096, 4096), parts(4096, 8, 4096)], [4; 3]);
     }
 }

@@ -23,6 +23,11 @@ pub struct Engine {
     pool: Option<ThreadPool>,
 }
 
+const _: () = {
+    const fn is_send<T: Send>() {}
+    is_send::<Engine>();
+};
+
 impl Engine {
     /// An engine that uses up to `threads` threads; with 0 or 1, only the caller's.
     ///

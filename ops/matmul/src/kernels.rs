@@ -3,7 +3,7 @@
 use symheap_core::DType;
 use symheap_simd::{Isa, Simd};
 
-use crate::operands::{Matrix, Row};
+use crate::operands::Matrix;
 use crate::pack;
 use crate::tile::{self, Band, MAX_TILE_ROWS};
 use crate::vector::Vector;
@@ -15,8 +15,8 @@ pub struct Kernels {
     pub tile_cols: usize,
     /// The most elements of a packed block of B: about half the L2 cache of such CPUs.
     pub block_len: usize,
-    /// [`pack::pack_a`].
-    pub pack_a: unsafe fn(&[Row], DType, usize, *mut f32),
+    /// [`pack::widen`].
+    pub widen: unsafe fn(DType, *const u8, *mut f32, usize),
     /// [`pack::pack_b`].
     pub pack_b: unsafe fn(&Matrix, *mut f32),
     /// [`tile::multiply_band`] for one row, two rows and so on.
@@ -26,9 +26,9 @@ pub struct Kernels {
 macro_rules! kernels {
     ($(#[$features:meta])? $vector:ty, rows: [$($rows:literal),+], vectors: $vectors:literal, block_kib: $kib:literal) => {{
         $(#[$features])?
-        unsafe fn pack_a(rows: &[Row], dtype: DType, depth: usize, to: *mut f32) {
+        unsafe fn widen(dtype: DType, from: *const u8, to: *mut f32, len: usize) {
             // SAFETY: the terms are the same.
-            unsafe { pack::pack_a::<$vector>(rows, dtype, depth, to) }
+            unsafe { pack::widen::<$vector>(dtype, from, to, len) }
         }
 
         $(#[$features])?
@@ -49,7 +49,7 @@ macro_rules! kernels {
         &Kernels {
             tile_cols: $vectors * <$vector>::LANES,
             block_len: BLOCK_LEN,
-            pack_a,
+            widen,
             pack_b,
             bands: &[$(band::<$rows>),+],
         }
@@ -64,7 +64,7 @@ impl Kernels {
             Simd::Avx512 => kernels!(
                 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
                 std::arch::x86_64::__m512,
-                rows: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12], vectors: 2, block_kib: 576
+                rows: [1, 2, 3, 4, 5, 6], vectors: 4, block_kib: 512
             ),
             #[cfg(target_arch = "x86_64")]
             Simd::Avx2 => kernels!(

@@ -17,8 +17,13 @@
 //!
 //! A block of B is widened to f32 and packed to stay in the L2 cache. The rows of all strips then
 //! pass over it, a register tile's height at a time; a tile may take its rows from many strips.
+//! Rows of f32 are read where they lie, and 16-bit rows are widened first. With few rows, packing
+//! would cost more than it saves, so a row-major B is read where it lies too.
+//!
+//! `benches/peers.rs` compares the speed with the `gemm` crate and with BLAS libraries.
 
 mod blocking;
+mod element;
 mod engine;
 mod kernels;
 mod operands;

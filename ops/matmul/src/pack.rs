@@ -1,86 +1,28 @@
-//! Copies pieces of A and B into the f32 layouts that the register tile reads.
-//!
-//! Packed A is rows of [`A_STRIDE`] elements. Packed B is *panels*, one after another: a panel is
-//! the block's rows, cut to a tile's width and padded with zeros.
-
-use std::ptr;
+//! Copies blocks of B into dense f32 panels, padded with zeros, and widens 16-bit rows of A.
 
 use symheap_core::{Bf16, DType, F16};
 
-use crate::blocking::MAX_DEPTH;
-use crate::operands::{Matrix, Row};
-use crate::vector::{MAX_LANES, Vector};
+use crate::element::Element;
+use crate::operands::Matrix;
+use crate::vector::{MAX_LANES, Vector, prefetch_l1};
 
-/// Elements between rows of packed A. The extra line puts the rows in different cache sets.
-pub const A_STRIDE: usize = MAX_DEPTH + MAX_LANES;
+/// Bytes to prefetch ahead in a column of B. The hardware does not follow so many at once.
+const COLUMN_LOOKAHEAD: usize = 256;
 
-/// An input type.
-trait Element: Copy + Default {
-    /// Widens one vector's worth of elements, on the terms of [`Vector`].
-    unsafe fn load<V: Vector>(from: *const Self) -> V;
-
-    /// Widens the first `count` elements, or a vector's worth if that is less. Other lanes are zero.
-    #[inline(always)]
-    unsafe fn load_at_most<V: Vector>(from: *const Self, count: usize) -> V {
-        // SAFETY: no more than `count` elements are read, and `padded` spans any vector.
-        unsafe {
-            if count >= V::LANES {
-                return Self::load(from);
-            }
-            let mut padded = [Self::default(); MAX_LANES];
-            let bytes = count * size_of::<Self>();
-            ptr::copy_nonoverlapping(from.cast::<u8>(), padded.as_mut_ptr().cast(), bytes);
-            Self::load(padded.as_ptr())
-        }
-    }
-}
-
-macro_rules! element {
-    ($type:ty, $load:ident) => {
-        impl Element for $type {
-            #[inline(always)]
-            unsafe fn load<V: Vector>(from: *const Self) -> V {
-                // SAFETY: the terms are the same.
-                unsafe { V::$load(from.cast()) }
-            }
-        }
-    };
-}
-
-element!(f32, load);
-element!(F16, load_f16);
-element!(Bf16, load_bf16);
-
-/// Packs `depth` elements from each of `rows`.
+/// Widens `len` elements of a 16-bit `dtype`.
 ///
 /// # Safety
-/// The CPU has `V`. The elements are readable, `depth` is at most [`MAX_DEPTH`], and `to` has room
-/// for [`A_STRIDE`] elements a row.
+/// The CPU has `V`. The elements are readable, and `to` has room for them in whole vectors.
 #[inline(always)]
-pub unsafe fn pack_a<V: Vector>(rows: &[Row], dtype: DType, depth: usize, to: *mut f32) {
-    // SAFETY: the terms are the same.
-    unsafe {
-        match dtype {
-            DType::F16 => widen_rows::<V, F16>(rows, depth, to),
-            DType::Bf16 => widen_rows::<V, Bf16>(rows, depth, to),
-            _ => widen_rows::<V, f32>(rows, depth, to),
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn widen_rows<V: Vector, E: Element>(rows: &[Row], depth: usize, to: *mut f32) {
-    let whole = depth - depth % V::LANES;
-    for (index, row) in rows.iter().enumerate() {
-        // SAFETY: reads stop at `depth`, and `A_STRIDE` leaves room for the last vector's padding.
+pub unsafe fn widen<V: Vector>(dtype: DType, from: *const u8, to: *mut f32, len: usize) {
+    for start in (0..len).step_by(V::LANES) {
+        // SAFETY: reads stop at `len`, and the vector starts before it.
         unsafe {
-            let (from, to) = (row.a.cast::<E>(), to.add(index * A_STRIDE));
-            for vector in 0..depth / V::LANES {
-                E::load::<V>(from.add(vector * V::LANES)).store(to.add(vector * V::LANES));
-            }
-            if whole < depth {
-                E::load_at_most::<V>(from.add(whole), depth - whole).store(to.add(whole));
-            }
+            let vector: V = match dtype {
+                DType::F16 => F16::load_at_most(from.cast::<F16>().add(start), len - start),
+                _ => Bf16::load_at_most(from.cast::<Bf16>().add(start), len - start),
+            };
+            vector.store(to.add(start));
         }
     }
 }
@@ -112,17 +54,34 @@ unsafe fn panels_from_rows<V: Vector, E: Element, const VECTORS: usize>(b: Matri
     for top in (0..b.rows).step_by(ROWS_AT_ONCE) {
         for left in (0..b.cols).step_by(width) {
             for k in top..b.rows.min(top + ROWS_AT_ONCE) {
-                for vector in 0..VECTORS {
-                    let col = left + vector * V::LANES;
-                    let from = b.data.cast::<E>().wrapping_add(k * b.row_stride + col);
-                    // SAFETY: reads stop at the row's end, and the vector lies in its panel.
-                    unsafe {
-                        let to = to.add(left * b.rows + k * width + vector * V::LANES);
-                        E::load_at_most::<V>(from, b.cols.saturating_sub(col)).store(to);
+                let from = b.data.cast::<E>().wrapping_add(k * b.row_stride + left);
+                // SAFETY: reads stop at the row's end, and the writes fill one row of a panel.
+                unsafe {
+                    let to = to.add(left * b.rows + k * width);
+                    if left + width <= b.cols {
+                        // A constant length spares each vector its check.
+                        panel_row::<V, E, VECTORS>(from, width, to);
+                    } else {
+                        panel_row::<V, E, VECTORS>(from, b.cols - left, to);
                     }
                 }
             }
         }
+    }
+}
+
+#[inline(always)]
+unsafe fn panel_row<V: Vector, E: Element, const VECTORS: usize>(
+    from: *const E,
+    len: usize,
+    to: *mut f32,
+) {
+    for vector in 0..VECTORS {
+        let col = vector * V::LANES;
+        // SAFETY: reads stop at `len`, and `to` spans `VECTORS` vectors.
+        unsafe {
+            E::load_at_most::<V>(from.wrapping_add(col), len.saturating_sub(col)).store(to.add(col))
+        };
     }
 }
 
@@ -165,6 +124,7 @@ unsafe fn transpose<V: Vector, E: Element>(
     unsafe {
         let mut square = [V::splat(0.0); MAX_LANES];
         for (col, vector) in square[..cols.min(V::LANES)].iter_mut().enumerate() {
+            prefetch_l1(from.add(col * col_stride).wrapping_byte_add(COLUMN_LOOKAHEAD));
             *vector = E::load_at_most(from.add(col * col_stride), rows);
         }
         // A perfect shuffle rotates the bits of an element's index by one, so these swap its halves.

@@ -3,11 +3,19 @@
 use std::ops::Range;
 use std::{mem, ptr};
 
+use symheap_core::DType;
+
 use crate::blocking::{Blocking, Part, pieces};
 use crate::kernels::Kernels;
 use crate::operands::{Matrix, Mode, Row, Strip};
-use crate::tile::{Band, MAX_TILE_ROWS};
+use crate::tile::{Band, MAX_TILE_ROWS, Panels};
 use crate::workspace::Workspace;
+
+/// How many rows ahead a packed panel is prefetched.
+const PACKED_LOOKAHEAD: usize = 8;
+
+/// How many bytes ahead a row of B is prefetched where it lies.
+const IN_PLACE_LOOKAHEAD: usize = 512;
 
 /// The checked operands of one call.
 pub struct Product<'a> {
@@ -53,8 +61,23 @@ impl Product<'_> {
         let (depths, widths) =
             (pieces(0..b.rows, blocking.depth), pieces(part.cols, blocking.cols));
         let rows = self.rows(part.rows);
-        // SAFETY: each block lies in B and fits the workspace, and those above it came before.
-        let mut add = |ks, cols| unsafe { self.add_block(rows.clone(), ks, cols, workspace) };
+        let mut add = |ks: Range<usize>, cols: Range<usize>| {
+            // A ragged panel is always packed, for its padding.
+            let whole = cols.len() - cols.len() % self.kernels.tile_cols;
+            let cut = cols.start + if blocking.in_place { whole } else { 0 };
+            let block = |cols| self.b.block(ks.clone(), cols);
+            // SAFETY: the block lies in B and fits the workspace, and those above it came before.
+            unsafe {
+                if cut > cols.start {
+                    let panels = self.in_place(&block(cols.start..cut));
+                    self.add_block(rows.clone(), &panels, [ks.start, cols.start], workspace);
+                }
+                if cut < cols.end {
+                    let panels = self.pack(&block(cut..cols.end), workspace);
+                    self.add_block(rows.clone(), &panels, [ks.start, cut], workspace);
+                }
+            }
+        };
         // Take the blocks in the order in which B lies in memory.
         if b.is_row_major() {
             depths.for_each(|ks| widths.clone().for_each(|cols| add(ks.clone(), cols)));
@@ -63,34 +86,58 @@ impl Product<'_> {
         }
     }
 
-    /// Packs the block of B at `ks` and `cols`, and passes `rows` over it.
+    /// The panels of a row-major `block` that needs no padding.
+    fn in_place(&self, block: &Matrix) -> Panels {
+        let &Matrix { data, dtype, rows: depth, cols, row_stride, .. } = block;
+        let (panel_stride, lookahead) = (self.kernels.tile_cols, IN_PLACE_LOOKAHEAD / dtype.size());
+        Panels { data, dtype, depth, cols, row_stride, panel_stride, lookahead }
+    }
+
+    /// Packs `block`, which must be readable and no larger than a [`Blocking`].
+    unsafe fn pack(&self, block: &Matrix, workspace: &mut Workspace) -> Panels {
+        let (to, width) = (workspace.packed_b(), self.kernels.tile_cols);
+        // SAFETY: `Kernels::of` checks that the workspace holds the largest block.
+        unsafe { (self.kernels.pack_b)(block, to) };
+        Panels {
+            data: to.cast(),
+            dtype: DType::F32,
+            depth: block.rows,
+            cols: block.cols,
+            row_stride: width,
+            panel_stride: width * block.rows,
+            lookahead: width * PACKED_LOOKAHEAD,
+        }
+    }
+
+    /// Passes `rows` over the block `b`, whose first element is at `[top, left]` in B.
     unsafe fn add_block(
         &self,
         rows: impl Iterator<Item = Row>,
-        ks: Range<usize>,
-        cols: Range<usize>,
+        b: &Panels,
+        [top, left]: [usize; 2],
         workspace: &mut Workspace,
     ) {
-        let Self { kernels, b, .. } = self;
-        let (packed_a, packed_b) = (workspace.packed_a(), workspace.packed_b());
-        // SAFETY: the block lies in B, and a `Blocking` fits the workspace.
-        unsafe { (kernels.pack_b)(&b.block(ks.clone(), cols.clone()), packed_b) };
-
-        let mode = if ks.start == 0 { self.mode } else { Mode::Accumulate };
-        let (depth, a_offset) = (ks.len(), ks.start * b.dtype.size());
-        let mut rows = rows
-            .map(|row| Row { a: row.a.wrapping_add(a_offset), c: row.c.wrapping_add(cols.start) });
+        let (kernels, dtype) = (self.kernels, self.b.dtype);
+        let mode = if top == 0 { self.mode } else { Mode::Accumulate };
+        let mut rows = rows.map(|row| Row {
+            a: row.a.wrapping_add(top * dtype.size()),
+            c: row.c.wrapping_add(left),
+        });
         let (mut current, mut next) = (&mut RowGroup::new(), &mut RowGroup::new());
         current.refill(&mut rows, kernels.tile_rows());
         while current.len > 0 {
             next.refill(&mut rows, kernels.tile_rows());
-            let (rows, cols) = (current.rows(), cols.len());
-            let band = Band { rows, next: next.rows(), packed_a, packed_b, depth, cols, mode };
-            // SAFETY: the rows hold `depth` elements of A and `cols` of C, which are this thread's.
-            unsafe {
-                (kernels.pack_a)(rows, b.dtype, depth, packed_a);
-                kernels.bands[rows.len() - 1](&band);
+            if dtype != DType::F32 {
+                for (index, row) in current.rows().iter_mut().enumerate() {
+                    let wide = workspace.wide_a(index);
+                    // SAFETY: the row holds `depth` elements, which is at most `MAX_DEPTH`.
+                    unsafe { (kernels.widen)(dtype, row.a, wide, b.depth) };
+                    row.a = wide.cast();
+                }
             }
+            let band = Band { rows: current.rows(), next: next.rows(), b, mode };
+            // SAFETY: the rows hold `depth` f32 of A, and `cols` of C that are this thread's.
+            unsafe { kernels.bands[band.rows.len() - 1](&band) };
             mem::swap(&mut current, &mut next);
         }
     }
@@ -115,7 +162,7 @@ impl RowGroup {
         }
     }
 
-    fn rows(&self) -> &[Row] {
-        &self.slots[..self.len]
+    fn rows(&mut self) -> &mut [Row] {
+        &mut self.slots[..self.len]
     }
 }

@@ -1,158 +1,186 @@
-//! The arithmetic: a tile of C held in registers while packed A and B stream past.
+//! The arithmetic: a tile of C held in registers while A and B stream past.
 
-use std::ptr;
+use std::ops::Range;
+use std::{array, ptr};
 
+use symheap_core::{Bf16, DType, F16};
+
+use crate::element::Element;
 use crate::operands::{Mode, Row};
-use crate::pack::A_STRIDE;
 use crate::vector::{LINE, Vector, prefetch_l1, prefetch_l2};
 
 /// The rows of the tallest tile.
-pub const MAX_TILE_ROWS: usize = 12;
+pub const MAX_TILE_ROWS: usize = 6;
 
-/// Steps of `k` between two prefetches for the next band. In a burst they would stall the tile.
-const STEPS_PER_PREFETCH: usize = 4;
+/// Steps of `k` after each prefetch from memory. In one burst they would stall the tile.
+const STEPS_PER_L2_PREFETCH: usize = 12;
 
-/// How many steps of `k` ahead packed B is fetched from L2.
-const B_LOOKAHEAD: usize = 8;
+/// Steps of `k` after each prefetch from L2.
+const STEPS_PER_L1_PREFETCH: usize = 4;
 
-/// A few rows times one packed block of B: a row of tiles.
-pub struct Band<'a> {
-    /// Where the results go. Each `c` points at the block's first column.
-    pub rows: &'a [Row],
-    /// The band that comes next, to prefetch.
-    pub next: &'a [Row],
-    pub packed_a: *const f32,
-    pub packed_b: *const f32,
-    /// The block's rows.
+/// A block of B as *panels*, each as wide as a tile. Strides count elements.
+#[derive(Clone, Copy)]
+pub struct Panels {
+    pub data: *const u8,
+    pub dtype: DType,
     pub depth: usize,
-    /// The block's columns.
+    /// The columns that count. The last panel is readable to its full width even so.
     pub cols: usize,
+    pub row_stride: usize,
+    pub panel_stride: usize,
+    /// From the element in use to the one to prefetch.
+    pub lookahead: usize,
+}
+
+/// A few rows times one block of B: a row of tiles.
+pub struct Band<'a> {
+    /// Each `a` points at f32 elements from the block's first row, each `c` at its first column.
+    pub rows: &'a [Row],
+    /// The rows that come next, to prefetch.
+    pub next: &'a [Row],
+    pub b: &'a Panels,
     pub mode: Mode,
 }
 
 /// Computes `band` with tiles of `ROWS` rows and `VECTORS` vectors.
 ///
 /// # Safety
-/// The CPU has `V`. The band has `ROWS` rows, each with `cols` elements of C that nothing else
-/// uses, and its operands were packed for its shape and this tile width.
+/// The CPU has `V`. The panels are readable and of this tile's width. There are `ROWS` rows, each
+/// with `depth` readable elements of A and `cols` elements of C that nothing else uses.
 #[inline(always)]
 pub unsafe fn multiply_band<V: Vector, const ROWS: usize, const VECTORS: usize>(band: &Band) {
-    let width = VECTORS * V::LANES;
-    for left in (0..band.cols).step_by(width) {
-        let cols = width.min(band.cols - left);
-        // SAFETY: the tile's `cols` columns lie in C, and its panel in packed B.
-        unsafe {
-            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-            if band.mode == Mode::Accumulate {
-                load::<V, ROWS, VECTORS>(&mut sums, band.rows, left, cols);
-            }
-            add_panel(&mut sums, band, left);
-            store(&sums, band.rows, left, cols);
+    // SAFETY: the terms are the same.
+    unsafe {
+        match band.b.dtype {
+            DType::F16 => multiply_tiles::<V, F16, ROWS, VECTORS>(band),
+            DType::Bf16 => multiply_tiles::<V, Bf16, ROWS, VECTORS>(band),
+            _ => multiply_tiles::<V, f32, ROWS, VECTORS>(band),
         }
     }
 }
 
-/// Adds the product of packed A and the panel that starts at column `left`.
 #[inline(always)]
-unsafe fn add_panel<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    sums: &mut [[V; VECTORS]; ROWS],
+unsafe fn multiply_tiles<V: Vector, E: Element, const ROWS: usize, const VECTORS: usize>(
     band: &Band,
-    left: usize,
 ) {
-    let width = VECTORS * V::LANES;
-    // SAFETY: the loops take `depth` steps in all, which is what A's rows and the panel hold.
-    unsafe {
-        let (mut a, mut b) = (band.packed_a, band.packed_b.add(left * band.depth));
-        let prefetched = band.next.len().min(band.depth / (2 * STEPS_PER_PREFETCH));
-        // Tile by tile, this covers the next band's C and, in a block no deeper than wide, its A.
-        for row in &band.next[..prefetched] {
-            for start in [row.c.cast_const().cast(), row.a] {
-                for line in 0..size_of::<[V; VECTORS]>().div_ceil(LINE) {
-                    prefetch_l2(start.wrapping_add(left * size_of::<f32>() + line * LINE));
+    let (&Band { next, b: &b, mode, .. }, width) = (band, VECTORS * V::LANES);
+    let rows: [Row; ROWS] = array::from_fn(|row| band.rows[row]);
+    // A shallow block has too few steps to hide prefetches between.
+    let deep = b.depth >= 2 * next.len() * STEPS_PER_L2_PREFETCH + ROWS * STEPS_PER_L1_PREFETCH;
+    for (panel, left) in (0..b.cols).step_by(width).enumerate() {
+        let cols = width.min(b.cols - left);
+        let panel = b.data.cast::<E>().wrapping_add(panel * b.panel_stride);
+        // SAFETY: the tile's `cols` columns lie in C, and the steps cover `0..depth` once.
+        unsafe {
+            let mut tile = Tile([[V::splat(0.0); VECTORS]; ROWS]);
+            if mode == Mode::Accumulate {
+                tile.load(&rows, left, cols);
+            }
+            let mut k = 0;
+            if deep {
+                // Tile by tile, this fetches the next band's C and the start of its A.
+                for index in 0..2 * next.len() {
+                    let Row { a, c } = next[index / 2];
+                    let start = if index % 2 == 0 { a.cast() } else { c.cast_const() };
+                    lines(start.wrapping_add(left), width).for_each(prefetch_l2);
+                    k = tile.add_steps(&rows, panel, &b, k..k + STEPS_PER_L2_PREFETCH);
                 }
-                for _ in 0..STEPS_PER_PREFETCH {
-                    step(sums, a, b);
-                    (a, b) = (a.add(1), b.add(width));
+                // The next tile waits for its C. Fetched any sooner, B would push it out of L1.
+                k = tile.add_steps(&rows, panel, &b, k..b.depth - ROWS * STEPS_PER_L1_PREFETCH);
+                for (index, row) in band.rows.iter().enumerate().take(ROWS) {
+                    let c = match next.get(index) {
+                        Some(below) if left + width >= b.cols => below.c,
+                        _ => row.c.wrapping_add(left + width),
+                    };
+                    lines(c, width).for_each(prefetch_l1);
+                    k = tile.add_steps(&rows, panel, &b, k..k + STEPS_PER_L1_PREFETCH);
                 }
             }
-        }
-        for _ in prefetched * 2 * STEPS_PER_PREFETCH..band.depth {
-            step(sums, a, b);
-            (a, b) = (a.add(1), b.add(width));
+            tile.add_steps(&rows, panel, &b, k..b.depth);
+            tile.store(&rows, left, cols);
         }
     }
 }
 
-/// Adds the outer product of a column of packed A and a row of a panel.
+/// An address in each cache line that `len` elements can touch, however they are aligned.
 #[inline(always)]
-unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    sums: &mut [[V; VECTORS]; ROWS],
-    a: *const f32,
-    b: *const f32,
-) {
-    for line in 0..size_of::<[V; VECTORS]>() / LINE {
-        prefetch_l1(
-            b.cast::<[V; VECTORS]>()
-                .wrapping_add(B_LOOKAHEAD)
-                .wrapping_byte_add(line * LINE)
-                .cast(),
-        );
-    }
-    // SAFETY: `a` heads a column of `ROWS` packed rows, and `b` a panel's row.
-    unsafe {
-        let b = b.cast::<[V; VECTORS]>().read_unaligned();
-        for (row, sums) in sums.iter_mut().enumerate() {
-            let a = V::splat(a.add(row * A_STRIDE).read());
-            for vector in 0..VECTORS {
-                sums[vector] = sums[vector].add_product(a, b[vector]);
-            }
-        }
-    }
+fn lines(start: *const f32, len: usize) -> impl Iterator<Item = *const f32> {
+    let count = (len * size_of::<f32>()).div_ceil(LINE) + 1;
+    (0..count).map(move |line| start.wrapping_byte_add(line * LINE))
 }
 
-#[inline(always)]
-unsafe fn load<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    sums: &mut [[V; VECTORS]; ROWS],
-    rows: &[Row],
-    left: usize,
-    cols: usize,
-) {
-    // SAFETY: each row of C has `cols` elements from `left`, and a row of the tile at least as many.
-    unsafe {
-        if cols == VECTORS * V::LANES {
-            for (sums, row) in sums.iter_mut().zip(&rows[..ROWS]) {
-                *sums = row.c.add(left).cast::<[V; VECTORS]>().read_unaligned();
-            }
-        } else {
-            // A copy of variable length into `sums` itself would keep it out of registers.
-            let mut ragged = *sums;
-            for (ragged, row) in ragged.iter_mut().zip(rows) {
-                ptr::copy_nonoverlapping(row.c.add(left), ragged.as_mut_ptr().cast(), cols);
-            }
-            *sums = ragged;
-        }
-    }
-}
+/// Sums in registers. The methods have the terms of [`multiply_band`].
+struct Tile<V, const ROWS: usize, const VECTORS: usize>([[V; VECTORS]; ROWS]);
 
-#[inline(always)]
-unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    sums: &[[V; VECTORS]; ROWS],
-    rows: &[Row],
-    left: usize,
-    cols: usize,
-) {
-    // SAFETY: each row of C has `cols` elements from `left`, and a row of the tile at least as many.
-    unsafe {
-        if cols == VECTORS * V::LANES {
-            for (sums, row) in sums.iter().zip(&rows[..ROWS]) {
-                for (vector, sum) in sums.iter().enumerate() {
-                    sum.store(row.c.add(left + vector * V::LANES));
+impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> {
+    /// For each of `ks`, adds the outer product of that column of A and that row of `panel`.
+    /// Returns the next `k`.
+    #[inline(always)]
+    unsafe fn add_steps<E: Element>(
+        &mut self,
+        rows: &[Row; ROWS],
+        panel: *const E,
+        b: &Panels,
+        ks: Range<usize>,
+    ) -> usize {
+        for k in ks.clone() {
+            let from = panel.wrapping_add(k * b.row_stride);
+            for line in 0..(VECTORS * V::LANES * size_of::<E>()).div_ceil(LINE) {
+                prefetch_l1(from.wrapping_add(b.lookahead).wrapping_byte_add(line * LINE));
+            }
+            // SAFETY: `k` is less than the depth of the rows and the panel.
+            unsafe {
+                let mut b = [V::splat(0.0); VECTORS];
+                for (vector, b) in b.iter_mut().enumerate() {
+                    *b = E::load(from.add(vector * V::LANES));
+                }
+                for (sums, row) in self.0.iter_mut().zip(rows) {
+                    let a = V::splat(row.a.cast::<f32>().add(k).read_unaligned());
+                    for (sum, b) in sums.iter_mut().zip(b) {
+                        *sum = sum.add_product(a, b);
+                    }
                 }
             }
-        } else {
-            let ragged = *sums;
-            for (ragged, row) in ragged.iter().zip(rows) {
-                ptr::copy_nonoverlapping(ragged.as_ptr().cast(), row.c.add(left), cols);
+        }
+        ks.end
+    }
+
+    #[inline(always)]
+    unsafe fn load(&mut self, rows: &[Row; ROWS], left: usize, cols: usize) {
+        // SAFETY: each row of C has `cols` elements from `left`, and the tile at least as many.
+        unsafe {
+            if cols == VECTORS * V::LANES {
+                for (sums, row) in self.0.iter_mut().zip(rows) {
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        *sum = V::load(row.c.add(left + vector * V::LANES));
+                    }
+                }
+            } else {
+                // A copy of variable length into the tile itself would keep it out of registers.
+                let mut ragged = self.0;
+                for (ragged, row) in ragged.iter_mut().zip(rows) {
+                    ptr::copy_nonoverlapping(row.c.add(left), ragged.as_mut_ptr().cast(), cols);
+                }
+                self.0 = ragged;
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(&self, rows: &[Row; ROWS], left: usize, cols: usize) {
+        // SAFETY: each row of C has `cols` elements from `left`, and the tile at least as many.
+        unsafe {
+            if cols == VECTORS * V::LANES {
+                for (sums, row) in self.0.iter().zip(rows) {
+                    for (vector, sum) in sums.iter().enumerate() {
+                        sum.store(row.c.add(left + vector * V::LANES));
+                    }
+                }
+            } else {
+                let ragged = self.0;
+                for (ragged, row) in ragged.iter().zip(rows) {
+                    ptr::copy_nonoverlapping(ragged.as_ptr().cast(), row.c.add(left), cols);
+                }
             }
         }
     }

@@ -36,14 +36,14 @@ pub trait Vector: Copy {
 
 /// Hints that the line at `address`, which need not be valid, belongs in the L1 cache.
 #[inline(always)]
-pub fn prefetch_l1(address: *const u8) {
-    prefetch::<true>(address);
+pub fn prefetch_l1<T>(address: *const T) {
+    prefetch::<true>(address.cast());
 }
 
 /// Hints that the line at `address`, which need not be valid, belongs in the L2 cache.
 #[inline(always)]
-pub fn prefetch_l2(address: *const u8) {
-    prefetch::<false>(address);
+pub fn prefetch_l2<T>(address: *const T) {
+    prefetch::<false>(address.cast());
 }
 
 #[cfg(target_arch = "x86_64")]

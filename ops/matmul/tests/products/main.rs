@@ -116,23 +116,26 @@ fn empty_products_write_zeros_or_nothing() {
 fn every_tile_height_width_and_depth_matches_the_reference() {
     check_shapes(&DTYPES, (1..=50).map(|m| [m, 67, 19]));
     check_shapes(&DTYPES, (1..=66).flat_map(|n| [[3, n, 18], [37, n, 5]]));
-    check_shapes(&DTYPES, (1..=50).flat_map(|k| [[2, 35, k], [37, 17, k]]));
+    check_shapes(&DTYPES, (1..=50).flat_map(|k| [[2, 67, k], [37, 17, k]]));
 }
 
 #[test]
 fn shapes_around_every_block_edge_match_the_reference() {
-    let edges = [128, 192, 256, 320, 384, 512, 768, 1024];
-    let sizes = edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]);
-    check_shapes(
-        &DTYPES,
-        sizes.flat_map(|len| [[2, len, 19], [37, len, 3], [2, 33, len], [37, 9, len]]),
-    );
+    let around = |edge: usize| [edge - 1, edge, edge + 1];
+    // Where the tile starts to prefetch, then the depths of each instruction set's blocks.
+    let depths = [16, 24, 112, 140, 168, 256, 352, 448, 512, 1024].into_iter().flat_map(around);
+    check_shapes(&DTYPES, depths.flat_map(|k| [[2, 65, k], [25, 9, k]]));
+    // The widths of blocks that are 16 deep, in place and packed.
+    let widths = [1152, 2048, 3200, 4096].into_iter().flat_map(around);
+    check_shapes(&[DType::F16], widths.map(|n| [2, n, 17]));
+    let widths = [2304, 4096, 6400, 8192].into_iter().flat_map(around);
+    check_shapes(&[DType::F32], widths.map(|n| [25, n, 2]));
 }
 
 #[test]
 fn products_of_many_blocks_and_threads_match_the_reference() {
     // Threads split the first by columns, the second by rows, and the third has few rows.
-    check_shapes(&[DType::F32], [[37, 790, 401], [1100, 7, 1700]]);
+    check_shapes(&[DType::F32], [[37, 530, 601], [1100, 7, 1700]]);
     check_shapes(&[DType::Bf16], [[2, 1301, 1030]]);
 }
 
@@ -189,9 +192,9 @@ fn subnormals_are_kept() {
             for (a, b, transposed) in [(least, 1.0, false), (1.0, least, false), (1.0, least, true)]
             {
                 let a = Input::new(dtype, [2, 19], DENSE, &[a; 2 * 19]);
-                let b = Input::new(dtype, [19, 35], Layout { transposed, gap: 0 }, &[b; 19 * 35]);
+                let b = Input::new(dtype, [19, 67], Layout { transposed, gap: 0 }, &[b; 19 * 67]);
                 let c = plain_product(&mut engine, &a, &b);
-                assert!(same_bits(&c, &[19.0 * least; 2 * 35]), "{simd} {dtype}");
+                assert!(same_bits(&c, &[19.0 * least; 2 * 67]), "{simd} {dtype}");
             }
         }
     }
