@@ -95,3 +95,37 @@ impl Connection {
         PollFd::new(&self.socket, PollFlags::OUT)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use symheap_core::Deadline;
+
+    use super::*;
+    use crate::rendezvous::tcp::dial::dial;
+    use crate::rendezvous::tcp::wire::frame;
+    use crate::wait::until_ready;
+
+    #[test]
+    fn frames_larger_than_the_socket_holds_arrive_whole_and_in_order() {
+        let patience = Duration::from_secs(60);
+        let listener = Socket::listening(([127, 0, 0, 1], 0).into()).unwrap();
+        let socket = dial(listener.local_address().unwrap(), Deadline::after(patience));
+        let socket = socket.unwrap().unwrap();
+        rustix::net::sockopt::set_socket_send_buffer_size(&socket, 128 << 10).unwrap();
+        until_ready(&mut [PollFd::new(&listener, PollFlags::IN)], patience).unwrap();
+        let [mut sender, mut receiver] = [socket, listener.accept().unwrap()].map(Connection::new);
+
+        let messages: [Vec<u32>; 2] = [(0..1 << 20).collect(), vec![7]];
+        messages.iter().for_each(|message| sender.send(frame(message)));
+        assert!(!sender.flush(), "everything fitted at once");
+        let mut received = Vec::<Vec<u32>>::new();
+        while received.len() < messages.len() {
+            assert!(until_ready(&mut [sender.progress(), receiver.progress()], patience).unwrap());
+            sender.flush();
+            received.extend(receiver.receive(4 << 20).unwrap());
+        }
+        assert!(received == messages);
+    }
+}

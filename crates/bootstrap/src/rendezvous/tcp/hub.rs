@@ -179,11 +179,16 @@ impl Hub {
         // The ranks that a timeout names have had their time.
         let lobby = self.lobby.take().filter(|_| !matches!(error, Error::Timeout { .. }));
         let Some(mut lobby) = lobby else { return };
-        let deadline = lingering(deadline);
+        let mut patience = lingering(deadline);
         while let Ok(arrivals) = lobby.arrivals() {
             for (hello, mut connection) in arrivals {
+                let is_new = told.insert(hello.rank);
+                if is_new {
+                    // A large job takes a while to start, so the wait goes on while ranks come.
+                    patience = lingering(deadline);
+                }
                 // A rank that calls twice wants its next world. Once dropped, it calls again.
-                if told.insert(hello.rank) || !count_is_known {
+                if is_new || !count_is_known {
                     connection.send(frame(lobby.hello()));
                     connection.send(outcome.clone());
                 }
@@ -192,8 +197,8 @@ impl Hub {
                 told.range(..Rank::new(self.identity.size)).count() == self.identity.size;
             let mut sockets: Vec<_> = lobby.progress().collect();
             if (all_told && count_is_known)
-                || deadline.has_passed()
-                || until_ready(&mut sockets, deadline.remaining().min(TICK)).is_err()
+                || patience.has_passed()
+                || until_ready(&mut sockets, patience.remaining().min(TICK)).is_err()
             {
                 return;
             }

@@ -1,5 +1,7 @@
 //! The side of every rank but 0: joins the hub, reports to it, and awaits its word.
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 use symheap_core::{Deadline, Error, Fault, Result};
 
@@ -10,6 +12,10 @@ use super::wire::{HELLO_LIMIT, Hello, Report, frame, outcome_limit};
 use crate::rendezvous::{GRACE, HUB, Outcome, Rendezvous, first_death, lingering};
 use crate::wait::{Backoff, TICK, until_ready};
 use crate::{Endpoint, Identity, Liveness};
+
+/// How long the hub has to say who is missing before it counts as missing itself. On a crowded
+/// host it can go a second without being run.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 
 pub(in crate::rendezvous) struct Spoke {
     identity: Identity,
@@ -110,11 +116,12 @@ impl Spoke {
             }
         };
         // The hub knows better: who is missing, or that a dead rank had finished or failed.
-        hub.send(frame(&match error {
-            Error::Timeout { timeout, .. } => Report::Overdue { timeout },
-            _ => Report::Failed(error.clone()),
-        }));
-        self.receive(hub, limit, Deadline::after(GRACE), None).map_err(|_| error)
+        let (report, patience) = match error {
+            Error::Timeout { timeout, .. } => (Report::Overdue { timeout }, TIME_TO_ANSWER),
+            _ => (Report::Failed(error.clone()), GRACE),
+        };
+        hub.send(frame(&report));
+        self.receive(hub, limit, Deadline::after(patience), None).map_err(|_| error)
     }
 
     fn receive<T: DeserializeOwned>(
