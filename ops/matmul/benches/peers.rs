@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! OPENBLAS_NUM_THREADS=1 MKL_THREADING_LAYER=sequential \
-//!     cargo bench -p symheap-matmul -- [LIBRARY.so]… [MxNxK]… [--transposed] [SIMD]
+//!     cargo bench -p symheap-matmul --bench peers -- [LIBRARY.so]… [MxNxK]… [--transposed] [SIMD]
 //! ```
 //!
 //! A arrives as two strips, so the others are called twice. `--whole` gives everyone one strip.
@@ -129,6 +129,10 @@ fn parse_shape(text: &str) -> Option<[usize; 3]> {
 fn main() {
     let args: Vec<_> = env::args().skip(1).collect();
     let has = |word: &str| args.iter().any(|arg| arg == word);
+    // `cargo test --all-targets` runs this too, without the flag.
+    if !has("--bench") {
+        return;
+    }
     let isa = Isa::available().find(|isa| has(&isa.simd().to_string())).unwrap_or_else(Isa::best);
     let mut contenders = vec![("symheap", ours(isa)), ("gemm", Box::new(gemm_crate))];
     for path in args.iter().filter(|arg| arg.contains(".so")) {
