@@ -19,5 +19,5 @@ pub use error::{Error, Result, decode_error, encode_error};
 pub use fault::{Context, Fault};
 pub use float16::{Bf16, F16};
 pub use link::{AtomicOp, Link, Remote, Request, Ticket, Word};
-pub use names::parse_name;
+pub use names::{parse_bytes, parse_name, parse_seconds};
 pub use rank::{MAX_RANKS, Rank};

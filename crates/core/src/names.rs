@@ -1,4 +1,25 @@
+//! Settings as people type them.
+
+use std::time::Duration;
+
 use crate::{Error, Result};
+
+/// Reads a number of bytes such as `4096`, `64K` or `1.5 GiB`. Every suffix is a power of 1024.
+pub fn parse_bytes(setting: &str, text: &str) -> Result<usize> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
+    let bytes = bytes.ok().and_then(|bytes| usize::try_from(bytes).ok());
+    bytes.ok_or_else(|| Error::setting(setting, text, "a number of bytes, such as 4096, 64K or 2G"))
+}
+
+/// Reads a positive number of seconds.
+pub fn parse_seconds(setting: &str, text: &str) -> Result<Duration> {
+    let seconds =
+        text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let seconds = seconds.filter(|seconds| !seconds.is_zero());
+    seconds.ok_or_else(|| {
+        Error::setting(setting, text, "a positive number of seconds, such as 30 or 0.5")
+    })
+}
 
 /// Finds the choice that `text` names, ignoring case, surrounding space, and `_` for `-`.
 pub fn parse_name<T: Copy + ToString>(setting: &str, text: &str, choices: &[T]) -> Result<T> {
@@ -54,7 +75,26 @@ macro_rules! named_enum {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
     use crate::{DType, Op};
+
+    #[test]
+    fn sizes_are_in_powers_of_1024_however_they_are_spelt() {
+        for text in ["4194304", "4M", " 4m\r", "4 MiB", "4MB", "4096k"] {
+            assert_eq!(parse_bytes("size", text), Ok(4 << 20), "{text:?}");
+        }
+        for text in ["", "-1", "4X", "M", "1,5M", "99999999999G"] {
+            assert!(parse_bytes("size", text).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn seconds_are_positive_and_finite() {
+        assert_eq!(parse_seconds("timeout", " 0.5\r\n"), Ok(Duration::from_millis(500)));
+        for text in ["", "0", "-1", "nan", "inf", "10min"] {
+            assert!(parse_seconds("timeout", text).is_err(), "{text:?}");
+        }
+    }
 
     #[test]
     fn names_parse_as_people_type_them() {

@@ -1,1 +1,12 @@
-//! Internal to symheap: routes one-sided operations to their peer
+//! Routes each one-sided operation to the lane that reaches its peer.
+//!
+//! Internal: use the `symheap` crate.
+
+mod lanes;
+mod lease;
+mod mapped;
+mod nameplate;
+
+pub use lanes::{Card, Fate, Lanes};
+pub use lease::{Lease, Terms};
+pub use mapped::{copy_shared, word_at};

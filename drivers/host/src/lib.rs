@@ -1,1 +1,91 @@
-//! Internal to symheap: the driver for host memory
+//! The driver for host memory.
+//!
+//! Internal: use the `symheap` crate.
+//!
+//! All of a rank's chunks are ranges of one `memfd`. So the size of `/dev/shm` is irrelevant, a
+//! crash leaves nothing behind, and a heap of any size holds one descriptor.
+
+mod file;
+mod headroom;
+mod pages;
+
+use std::sync::Arc;
+
+use symheap_core::{Chunk, Driver, Fault, Handle, MemoryKind, Span};
+
+use file::MemoryFile;
+
+/// Shared memory of this host.
+pub struct HostDriver {
+    file: Arc<MemoryFile>,
+}
+
+impl HostDriver {
+    /// A driver with an empty memory file.
+    pub fn new() -> Result<Self, Fault> {
+        Ok(Self { file: Arc::new(MemoryFile::new()?) })
+    }
+}
+
+struct HostChunk {
+    file: Arc<MemoryFile>,
+    offset: u64,
+}
+
+impl Chunk for HostChunk {
+    fn export(&self) -> Result<Handle, Fault> {
+        let descriptor = Some(self.file.duplicate()?);
+        Ok(Handle { descriptor, data: self.offset.to_le_bytes().to_vec() })
+    }
+}
+
+// SAFETY: `pages::map` shows the file until the reservation is unmapped, and on failure leaves the
+// span reserved. The file is sealed against shrinking.
+unsafe impl Driver for HostDriver {
+    fn name(&self) -> &'static str {
+        "host"
+    }
+
+    fn memory_kind(&self) -> MemoryKind {
+        MemoryKind::Host
+    }
+
+    fn granularity(&self) -> usize {
+        pages::HUGE_PAGE
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Span, Fault> {
+        pages::reserve(bytes)
+    }
+
+    unsafe fn release(&self, reservation: Span) -> Result<(), Fault> {
+        // SAFETY: the caller says that nothing uses the reservation.
+        unsafe { pages::unmap(reservation) }
+    }
+
+    unsafe fn create(&self, span: Span) -> Result<Box<dyn Chunk>, Fault> {
+        let offset = self.file.extend(span.bytes)?;
+        // SAFETY: the caller says that `span` is reserved and unmapped.
+        unsafe { pages::map(&*self.file, offset, span) }?;
+        Ok(Box::new(HostChunk { file: self.file.clone(), offset }))
+    }
+
+    unsafe fn import(&self, handle: Handle, span: Span) -> Result<(), Fault> {
+        let (Some(file), Ok(offset)) = (handle.descriptor, handle.data.try_into()) else {
+            return Err(Fault::new("map a peer's heap", "its handle is not the host driver's"));
+        };
+        // SAFETY: the caller says that `span` is reserved, unmapped and as long as the chunk.
+        unsafe { pages::map(file, u64::from_le_bytes(offset), span) }
+    }
+
+    unsafe fn clear(&self, span: Span) -> Result<(), Fault> {
+        // SAFETY: the caller says that `span` is mapped and otherwise unused.
+        unsafe { pages::clear(span) }
+    }
+
+    unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<(), Fault> {
+        // SAFETY: the caller says that both ranges are valid and apart.
+        unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+        Ok(())
+    }
+}

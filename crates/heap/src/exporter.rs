@@ -1,0 +1,112 @@
+//! Hands this rank's chunks, and its pidfd, to the peers that ask for them.
+//!
+//! A thread answers, so that a peer can map a chunk at any time, whatever the owner is doing and
+//! whichever team made the heap grow.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+
+use rustix::net::{Shutdown, SocketAddrUnix, getsockname, shutdown, sockopt};
+use rustix::process::getuid;
+use rustix::rand::{GetRandomFlags, getrandom};
+use serde::{Deserialize, Serialize};
+use symheap_bootstrap::Liveness;
+use symheap_core::{Context, Fault};
+
+use crate::Heap;
+use crate::wire::{self, Granted, Reply, Request, Wanted};
+
+const ACTION: &str = "share its heap";
+
+/// What a peer needs to reach an [`Exporter`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Door {
+    pub(crate) name: Vec<u8>,
+    /// Anyone on the host can list the socket's name; only the job knows this.
+    pub(crate) token: u128,
+}
+
+/// Serves a heap's handles until it is dropped.
+pub struct Exporter {
+    server: Arc<Server>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Server {
+    heap: Arc<Heap>,
+    socket: OwnedFd,
+    door: Door,
+    stopping: AtomicBool,
+}
+
+impl Exporter {
+    /// Starts to serve `heap`.
+    pub fn start(heap: Arc<Heap>) -> Result<Self, Fault> {
+        let socket = wire::socket().action(ACTION)?;
+        sockopt::set_socket_passcred(&socket, true).action(ACTION)?;
+        let address = getsockname(&socket).and_then(SocketAddrUnix::try_from).action(ACTION)?;
+        let mut token = [0; 16];
+        getrandom(&mut token, GetRandomFlags::empty()).action(ACTION)?;
+        let name = address.abstract_name().unwrap_or_default().to_vec();
+        let door = Door { name, token: u128::from_ne_bytes(token) };
+        let server = Arc::new(Server { heap, socket, door, stopping: AtomicBool::new(false) });
+        let serving = server.clone();
+        let builder = std::thread::Builder::new().name("symheap-export".into());
+        let thread = builder.spawn(move || serving.run()).action(ACTION)?;
+        Ok(Self { server, thread: Some(thread) })
+    }
+
+    /// How peers reach it.
+    pub fn door(&self) -> &Door {
+        &self.server.door
+    }
+}
+
+impl Drop for Exporter {
+    fn drop(&mut self) {
+        let thread = self.thread.take();
+        // A forked child shares the socket with its parent, and has no such thread.
+        if self.server.heap.check_not_forked().is_err() {
+            return std::mem::forget(thread);
+        }
+        self.server.stopping.store(true, Ordering::Release);
+        if shutdown(&self.server.socket, Shutdown::Both).is_ok() {
+            thread.map(JoinHandle::join);
+        }
+    }
+}
+
+impl Server {
+    fn run(&self) {
+        while !self.stopping.load(Ordering::Acquire) {
+            let Ok(datagram) = wire::receive::<Request>(&self.socket) else { continue };
+            let (Some(request), Some(sender)) = (datagram.message, datagram.sender) else {
+                continue;
+            };
+            if request.token != self.door.token || datagram.user != Some(getuid()) {
+                continue;
+            }
+            let sent = self.grant(request.wanted).and_then(|(granted, descriptor)| {
+                let reply: Reply = Ok(granted);
+                wire::send(&self.socket, &sender, &reply, descriptor.as_ref()).action(ACTION)
+            });
+            if let Err(fault) = sent {
+                // If this fails too, the peer is gone.
+                let reply: Reply = Err(fault.on(self.heap.rank()));
+                let _ = wire::send(&self.socket, &sender, &reply, None);
+            }
+        }
+    }
+
+    fn grant(&self, wanted: Wanted) -> Result<(Granted, Option<OwnedFd>), Fault> {
+        match wanted {
+            Wanted::Process => Ok((Granted::default(), Some(Liveness::own_handle()?))),
+            Wanted::Chunk { offset } => {
+                let (bytes, handle) = self.heap.export(offset)?;
+                Ok((Granted { bytes, data: handle.data }, handle.descriptor))
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! This rank's heap: it hands out blocks, and grows to back them.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use symheap_bootstrap::ForkGuard;
+use symheap_core::{Chunk, Driver, Error, Fault, Handle, Link, Rank, Remote, Result, Span};
+
+use crate::free_list::FreeList;
+use crate::reservation::Reservation;
+
+/// Blocks share no pair of cache lines, and suit any GPU's widest access.
+const ALIGN: usize = 256;
+
+/// The least that the heap grows by, so that peers seldom have to fetch a chunk.
+const GROWTH: usize = 64 << 20;
+
+/// The memory that this rank owns and peers can reach.
+pub struct Heap {
+    rank: Rank,
+    limit: usize,
+    link: Option<Arc<dyn Link>>,
+    reservation: Reservation,
+    state: Mutex<State>,
+    has_quarantine: AtomicBool,
+    fork: ForkGuard,
+}
+
+struct State {
+    free: FreeList,
+    /// They back the offsets from 0 on without a gap, which some GPU runtimes need.
+    chunks: Vec<(Range<usize>, Box<dyn Chunk>)>,
+    quarantine: Vec<Range<usize>>,
+}
+
+impl Heap {
+    /// Reserves addresses for a heap that may grow to `limit` bytes.
+    pub fn new(
+        rank: Rank,
+        driver: Arc<dyn Driver>,
+        link: Option<Arc<dyn Link>>,
+        limit: usize,
+    ) -> Result<Arc<Self>> {
+        let state = State { free: FreeList::new(limit), chunks: vec![], quarantine: vec![] };
+        Ok(Arc::new(Self {
+            rank,
+            limit,
+            link,
+            reservation: Reservation::new(driver, limit).map_err(|fault| fault.on(rank))?,
+            state: Mutex::new(state),
+            has_quarantine: AtomicBool::new(false),
+            fork: ForkGuard::new(),
+        }))
+    }
+
+    /// The owner.
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The size to which the heap may grow.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// The driver whose memory this is.
+    pub fn driver(&self) -> &Arc<dyn Driver> {
+        &self.reservation.driver
+    }
+
+    /// The address of offset 0.
+    pub fn base(&self) -> usize {
+        self.reservation.base()
+    }
+
+    /// The offset of `address`, if it is in this heap.
+    pub fn offset_of(&self, address: usize) -> Option<usize> {
+        address.checked_sub(self.base()).filter(|&offset| offset < self.limit)
+    }
+
+    /// Fails in a child process, which shares the heap's pages but must leave them alone.
+    pub fn check_not_forked(&self) -> Result<()> {
+        if self.fork.is_forked() { Err(Error::Forked { rank: self.rank }) } else { Ok(()) }
+    }
+
+    /// Takes the first free block at or after `lowest`, without backing it.
+    pub fn claim(self: &Arc<Self>, bytes: usize, lowest: usize) -> Result<Block> {
+        let mut state = self.state();
+        let padded = bytes.max(1).checked_next_multiple_of(ALIGN);
+        match padded.and_then(|padded| state.free.take(padded, ALIGN, lowest)) {
+            Some(range) => Ok(Block { heap: self.clone(), range }),
+            None => Err(Error::OutOfMemory {
+                rank: self.rank,
+                requested: bytes,
+                free: state.free.total(),
+                limit: self.limit,
+            }),
+        }
+    }
+
+    /// A block at any offset, of which the first `cleared` bytes are zero.
+    pub fn allocate(self: &Arc<Self>, bytes: usize, cleared: usize) -> Result<Block> {
+        let mut block = self.claim(bytes, 0)?;
+        block.back(cleared)?;
+        Ok(block)
+    }
+
+    /// Keeps every block that overlaps `span` from ever being reused or lent as a slice.
+    pub fn quarantine(&self, span: Span) {
+        if let Some(offset) = self.offset_of(span.address).filter(|_| span.bytes > 0) {
+            self.state().quarantine.push(offset..offset + span.bytes);
+            self.has_quarantine.store(true, Ordering::Release);
+        }
+    }
+
+    /// The length and a handle of the chunk that starts at `offset`.
+    pub(crate) fn export(&self, offset: usize) -> Result<(usize, Handle), Fault> {
+        match self.state().chunks.iter().find(|(range, _)| range.start == offset) {
+            Some((range, chunk)) => Ok((range.len(), chunk.export()?)),
+            None => Err(Fault::new("share its heap", format!("no chunk starts at {offset}"))),
+        }
+    }
+
+    fn grow_to(&self, end: usize) -> Result<(), Fault> {
+        let mut state = self.state();
+        let backed = state.chunks.last().map_or(0, |(range, _)| range.end);
+        if end <= backed {
+            return Ok(());
+        }
+        let driver = self.driver();
+        let end = end.max(backed + GROWTH).min(self.limit).next_multiple_of(driver.granularity());
+        let span = self.reservation.span(backed, end - backed)?;
+        // SAFETY: the span is in our reservation, past every chunk.
+        state.chunks.push((backed..end, unsafe { driver.create(span) }?));
+        let at = Remote { kind: driver.memory_kind(), offset: backed };
+        // SAFETY: chunks stay mapped as long as the heap lives, and whoever closes the link holds it.
+        self.link.as_ref().map_or(Ok(()), |link| unsafe { link.expose(at, span) })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A range of a heap. Dropping it frees the range on this rank, at once.
+pub struct Block {
+    heap: Arc<Heap>,
+    range: Range<usize>,
+}
+
+impl Block {
+    /// Puts memory behind the block, and zeroes its first `cleared` bytes.
+    pub fn back(&mut self, cleared: usize) -> Result<()> {
+        let span = Span { address: self.address(), bytes: cleared.min(self.range.len()) };
+        let backed = self.heap.grow_to(self.range.end);
+        // SAFETY: the block is mapped by now, and we hold it exclusively.
+        let cleared = backed.and_then(|()| unsafe { self.heap.driver().clear(span) });
+        cleared.map_err(|fault| fault.on(self.heap.rank))
+    }
+
+    /// The heap that the block is in.
+    pub fn heap(&self) -> &Arc<Heap> {
+        &self.heap
+    }
+
+    /// Where it starts in the heap.
+    pub fn offset(&self) -> usize {
+        self.range.start
+    }
+
+    /// Where it starts in this process.
+    pub fn address(&self) -> usize {
+        self.heap.base() + self.range.start
+    }
+
+    /// Its addresses, padding included.
+    pub fn span(&self) -> Span {
+        Span { address: self.address(), bytes: self.range.len() }
+    }
+
+    /// Gives up on the block, because a stalled peer may still write to it.
+    pub fn quarantine(&self) {
+        self.heap.quarantine(self.span());
+    }
+
+    /// Whether a stalled peer may still write to it.
+    pub fn is_quarantined(&self) -> bool {
+        let overlaps =
+            |other: &Range<usize>| other.start < self.range.end && self.range.start < other.end;
+        self.heap.has_quarantine.load(Ordering::Acquire)
+            && self.heap.state().quarantine.iter().any(overlaps)
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // In a forked child the lock may belong to a thread that no longer exists.
+        if !self.heap.fork.is_forked() && !self.is_quarantined() {
+            self.heap.state().free.give_back(self.range.clone());
+        }
+    }
+}

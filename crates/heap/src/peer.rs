@@ -1,0 +1,157 @@
+//! A peer's heap, mapped here as far as it has been needed.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{SocketAddrUnix, connect};
+use symheap_bootstrap::Liveness;
+use symheap_core::{Deadline, Error, Fault, Handle, Rank, Result};
+
+use crate::reservation::Reservation;
+use crate::wire::{self, Granted, Reply, Request, Wanted};
+use crate::{Door, Heap};
+
+/// How often a wait for an answer looks whether the peer has died.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// The pause before asking again when the peer's queue is full.
+const RETRY: Duration = Duration::from_millis(1);
+
+/// The local view of one peer's heap.
+pub struct PeerHeap {
+    client: Client,
+    reservation: Reservation,
+    mapped: AtomicUsize,
+    mapping: Mutex<()>,
+}
+
+impl PeerHeap {
+    /// Reserves `limit` bytes for the counterpart of `own` on `peer`.
+    pub fn new(
+        own: &Heap,
+        peer: Rank,
+        door: Door,
+        limit: usize,
+        liveness: Arc<Liveness>,
+    ) -> Result<Self> {
+        let rank = own.rank();
+        Ok(Self {
+            client: Client { rank, peer, door, liveness },
+            reservation: Reservation::new(own.driver().clone(), limit).map_err(|f| f.on(rank))?,
+            mapped: AtomicUsize::new(0),
+            mapping: Mutex::new(()),
+        })
+    }
+
+    /// The address of `bytes` at `offset`, after mapping any chunk that is new.
+    #[inline]
+    pub fn address(&self, offset: usize, bytes: usize, timeout: Duration) -> Result<usize> {
+        let end = offset.saturating_add(bytes);
+        if end > self.mapped.load(Ordering::Acquire) {
+            self.map_up_to(end, Deadline::after(timeout))?;
+        }
+        Ok(self.reservation.base() + offset)
+    }
+
+    #[cold]
+    fn map_up_to(&self, end: usize, deadline: Deadline) -> Result<()> {
+        loop {
+            let offset = self.mapped.load(Ordering::Acquire);
+            if offset >= end {
+                return Ok(());
+            }
+            // Asked without the lock, so that each thread waits by its own deadline.
+            let reply = self.client.ask(Wanted::Chunk { offset }, deadline)?;
+            let (granted, descriptor) = reply.ok_or_else(|| self.client.gone())?;
+            let _mapping = self.mapping.lock().unwrap_or_else(PoisonError::into_inner);
+            if self.mapped.load(Ordering::Acquire) == offset {
+                let handle = Handle { descriptor, data: granted.data };
+                let imported = self.reservation.span(offset, granted.bytes).and_then(|span| {
+                    // SAFETY: the span is in our reservation, starts where the mapped part ends,
+                    // and has the length that the chunk's owner gave.
+                    unsafe { self.reservation.driver.import(handle, span) }
+                });
+                imported.map_err(|fault| fault.on(self.client.rank))?;
+                self.mapped.store(offset + granted.bytes, Ordering::Release);
+            }
+        }
+    }
+}
+
+/// Has `liveness` watch `peer`. Returns false if its door is not on this host.
+pub fn fetch_process(
+    rank: Rank,
+    peer: Rank,
+    door: &Door,
+    liveness: &Arc<Liveness>,
+    deadline: Deadline,
+) -> Result<bool> {
+    let client = Client { rank, peer, door: door.clone(), liveness: liveness.clone() };
+    let process = client.ask(Wanted::Process, deadline)?.and_then(|(_, process)| process);
+    Ok(process.map(|process| liveness.watch(peer, process)).is_some())
+}
+
+struct Client {
+    rank: Rank,
+    peer: Rank,
+    door: Door,
+    liveness: Arc<Liveness>,
+}
+
+impl Client {
+    /// `None` if nobody listens at the door.
+    fn ask(
+        &self,
+        wanted: Wanted,
+        deadline: Deadline,
+    ) -> Result<Option<(Granted, Option<OwnedFd>)>> {
+        let action = format!("map the heap of rank {}", self.peer);
+        let failed = |errno: Errno| Fault::io(&action, errno).on(self.rank);
+        let address = SocketAddrUnix::new_abstract_name(&self.door.name).map_err(failed)?;
+        let socket = wire::socket().map_err(failed)?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE)).map_err(failed)?;
+        let request = Request { token: self.door.token, wanted };
+        let mut asked = false;
+        loop {
+            // Connecting keeps others from answering, and tells when the door has closed.
+            let answer = connect(&socket, &address).and_then(|()| {
+                if !asked {
+                    wire::send(&socket, &address.clone().into(), &request, None)?;
+                    asked = true;
+                }
+                wire::receive::<Reply>(&socket)
+            });
+            match answer {
+                Ok(datagram) => {
+                    let granted = datagram.message.ok_or_else(|| failed(Errno::BADMSG))??;
+                    return Ok(Some((granted, datagram.descriptor)));
+                }
+                Err(Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE) => return Ok(None),
+                Err(Errno::AGAIN) if !asked => std::thread::sleep(RETRY),
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Err(errno) => return Err(failed(errno)),
+            }
+            if self.liveness.dead().contains(&self.peer) {
+                return Err(Error::Died { rank: self.peer });
+            }
+            if deadline.has_passed() {
+                return Err(deadline.error(self.rank, "mapping a peer's heap", vec![self.peer]));
+            }
+        }
+    }
+
+    fn gone(&self) -> Error {
+        // A dying process closes its sockets a moment before it counts as dead.
+        std::thread::sleep(PATIENCE);
+        let rank = self.peer;
+        if self.liveness.dead().contains(&rank) {
+            Error::Died { rank }
+        } else {
+            Error::Left { rank }
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! One rank's ways to every other rank of its world.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use symheap_bootstrap::Liveness;
+use symheap_core::{Deadline, Driver, Error, Fault, Link, Rank, Request, Result, Ticket, Word};
+use symheap_heap::{Block, Door, Exporter, Heap, PeerHeap, fetch_process};
+
+use crate::lease::Retired;
+use crate::nameplate::{self, Nameplate};
+use crate::{mapped, word_at};
+
+/// A dying process breaks its connections a moment before it counts as dead.
+const DEATH_LAG: Duration = Duration::from_millis(50);
+
+/// What a rank tells the others at start-up.
+#[derive(Serialize, Deserialize)]
+pub struct Card {
+    door: Door,
+    limit: usize,
+    nameplate: usize,
+    /// `None` if the rank shares no memory.
+    nonce: Option<u64>,
+    link: Vec<u8>,
+}
+
+/// How a rank's process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It called `exit`, with any status.
+    Exited,
+    /// It was killed or crashed, or there is no telling.
+    Killed,
+}
+
+enum Lane {
+    Own,
+    Mapped { heap: PeerHeap, nameplate: usize },
+    Link(Arc<dyn Link>),
+}
+
+/// This rank's heap, and the lane to each rank.
+pub struct Lanes {
+    heap: Arc<Heap>,
+    lanes: Vec<Lane>,
+    link: Option<Arc<dyn Link>>,
+    liveness: Arc<Liveness>,
+    exporter: Exporter,
+    nameplate: Arc<Nameplate>,
+    pub(crate) retired: Mutex<Vec<Retired>>,
+}
+
+impl Lanes {
+    /// Creates this rank's heap and offers it to peers.
+    pub fn open(
+        rank: Rank,
+        driver: Arc<dyn Driver>,
+        link: Option<Arc<dyn Link>>,
+        limit: usize,
+    ) -> Result<Self> {
+        let heap = Heap::new(rank, driver, link.clone(), limit)?;
+        Ok(Self {
+            nameplate: Nameplate::new(&heap)?,
+            exporter: Exporter::start(heap.clone()).map_err(|fault| fault.on(rank))?,
+            heap,
+            lanes: Vec::new(),
+            link,
+            liveness: Arc::default(),
+            retired: Mutex::default(),
+        })
+    }
+
+    /// What peers need. If `link_only`, all of this rank's traffic takes the link.
+    pub fn card(&self, link_only: bool) -> Card {
+        Card {
+            door: self.exporter.door().clone(),
+            limit: self.heap.limit(),
+            nameplate: self.nameplate.block.offset(),
+            nonce: (!link_only).then_some(self.nameplate.nonce),
+            link: self.link.as_ref().map(|link| link.address()).unwrap_or_default(),
+        }
+    }
+
+    /// Chooses a lane to each rank, given every rank's card.
+    pub fn connect(&mut self, cards: &[Card], deadline: Deadline) -> Result<()> {
+        let rank = self.rank();
+        if let Some(link) = &self.link {
+            let addresses: Vec<_> = cards.iter().map(|card| card.link.clone()).collect();
+            link.connect(&addresses).map_err(|fault| fault.on(rank))?;
+        }
+        let shares_memory = cards[rank.index()].nonce.is_some();
+        // Starting after our own rank keeps all from asking the same peer at once.
+        for peer in (rank.index()..cards.len()).chain(0..rank.index()) {
+            let lane = self.choose(peer.into(), &cards[peer], shares_memory, deadline)?;
+            self.lanes.push(lane);
+        }
+        self.lanes.rotate_right(rank.index());
+        Ok(())
+    }
+
+    fn choose(
+        &self,
+        peer: Rank,
+        card: &Card,
+        shares_memory: bool,
+        deadline: Deadline,
+    ) -> Result<Lane> {
+        let rank = self.rank();
+        if peer == rank {
+            return Ok(Lane::Own);
+        }
+        let is_near = fetch_process(rank, peer, &card.door, &self.liveness, deadline)?;
+        if is_near && shares_memory && card.nonce.is_some() {
+            let door = card.door.clone();
+            let heap = PeerHeap::new(&self.heap, peer, door, card.limit, self.liveness.clone())?;
+            let nameplate = heap.address(card.nameplate, nameplate::BYTES, deadline.remaining())?;
+            // SAFETY: the nameplate was just mapped, and blocks are aligned.
+            let nonce = unsafe { word_at(nameplate + nameplate::NONCE) }.load(Ordering::Acquire);
+            if card.nonce == Some(nonce) {
+                return Ok(Lane::Mapped { heap, nameplate });
+            }
+        }
+        self.link.clone().map(Lane::Link).ok_or_else(|| {
+            let cause = "it has ended, or shares no memory with this rank and there is no link; \
+                         run all ranks on one host, in one network namespace";
+            Fault::new(format!("reach rank {peer}"), cause).on(rank)
+        })
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> Rank {
+        self.heap.rank()
+    }
+
+    /// This rank's heap.
+    pub fn heap(&self) -> &Arc<Heap> {
+        &self.heap
+    }
+
+    /// Who is alive.
+    pub fn liveness(&self) -> &Liveness {
+        &self.liveness
+    }
+
+    /// The name of the link, if there is one.
+    pub fn link_name(&self) -> Option<&'static str> {
+        self.link.as_ref().map(|link| link.name())
+    }
+
+    /// Whether loads and stores reach `peer`.
+    pub fn is_mapped(&self, peer: Rank) -> bool {
+        !matches!(self.lanes[peer.index()], Lane::Link(_))
+    }
+
+    /// A block at any offset, of which the first `cleared` bytes are zero.
+    pub fn allocate(&self, bytes: usize, cleared: usize) -> Result<Block> {
+        self.reclaim();
+        self.heap.allocate(bytes, cleared)
+    }
+
+    /// Where `bytes` at `offset` of a peer's heap are in this process; `None` if only a link
+    /// reaches them. Waits for the peer only if its heap has grown past what is mapped.
+    #[inline]
+    pub fn address(
+        &self,
+        peer: Rank,
+        offset: usize,
+        bytes: usize,
+        timeout: Duration,
+    ) -> Result<Option<usize>> {
+        match &self.lanes[peer.index()] {
+            Lane::Own => Ok(Some(self.heap.base() + offset)),
+            Lane::Mapped { heap, .. } => heap.address(offset, bytes, timeout).map(Some),
+            Lane::Link(_) => Ok(None),
+        }
+    }
+
+    /// Starts `request`. Returns no ticket if it is complete already.
+    ///
+    /// # Safety
+    /// The peer allows the access to its side, and words are aligned. The local side stays valid
+    /// until the ticket completes or the peer is [cut](Self::cut).
+    #[inline]
+    pub unsafe fn post(
+        &self,
+        peer: Rank,
+        request: Request,
+        timeout: Duration,
+    ) -> Result<Option<Ticket>> {
+        let (remote, bytes) = match request {
+            Request::Put { from: local, to: remote } | Request::Get { from: remote, to: local } => {
+                (remote, local.bytes)
+            }
+            Request::Atomic { to, word: Word::Four, .. } => (to, 4),
+            Request::Atomic { to, .. } | Request::Signal { to, .. } => (to, 8),
+        };
+        let address = match &self.lanes[peer.index()] {
+            Lane::Own => self.heap.base() + remote.offset,
+            Lane::Mapped { heap, .. } => heap.address(remote.offset, bytes, timeout)?,
+            Lane::Link(link) => {
+                // SAFETY: passed on to the caller.
+                let posted = unsafe { link.post(peer, request) };
+                return posted.map(Some).map_err(|fault| self.blame(peer, fault));
+            }
+        };
+        // SAFETY: the remote side is mapped at `address`; the rest is the caller's promise.
+        unsafe { mapped::perform(request, address) };
+        Ok(None)
+    }
+
+    /// Whether the request behind `ticket` has taken effect.
+    pub fn is_complete(&self, peer: Rank, ticket: Ticket) -> Result<bool> {
+        match &self.lanes[peer.index()] {
+            Lane::Link(link) => link.is_complete(peer, ticket).map_err(|f| self.blame(peer, f)),
+            _ => Ok(true),
+        }
+    }
+
+    /// Makes sure that no request to `peer` touches local memory any more.
+    pub fn cut(&self, peer: Rank) {
+        if let Lane::Link(link) = &self.lanes[peer.index()] {
+            link.cut(peer);
+        }
+    }
+
+    /// The ranks whose processes have ended, in the order in which that was seen.
+    pub fn ended(&self) -> impl Iterator<Item = (Rank, Fate)> {
+        self.liveness.dead().into_iter().map(|rank| match self.lanes[rank.index()] {
+            Lane::Mapped { nameplate, .. }
+                // SAFETY: a mapping outlives the process that it came from.
+                if unsafe { word_at(nameplate + nameplate::EXITED) }.load(Ordering::Acquire) != 0 =>
+            {
+                (rank, Fate::Exited)
+            }
+            _ => (rank, Fate::Killed),
+        })
+    }
+
+    #[cold]
+    fn blame(&self, peer: Rank, fault: Fault) -> Error {
+        let is_dead = || self.liveness.dead().contains(&peer);
+        if !is_dead() {
+            std::thread::sleep(DEATH_LAG);
+        }
+        if is_dead() { Error::Died { rank: peer } } else { fault.on(self.rank()) }
+    }
+}
+
+impl Drop for Lanes {
+    fn drop(&mut self) {
+        if let Some(link) = self.link.as_ref().filter(|_| self.heap.check_not_forked().is_ok()) {
+            link.close();
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The first words of a heap: a nonce that proves a mapping, and whether the owner exited in order.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+
+use symheap_core::Result;
+use symheap_heap::{Block, Heap};
+
+use crate::word_at;
+
+pub const NONCE: usize = 0;
+pub const EXITED: usize = 8;
+pub const BYTES: usize = 16;
+
+static PLATES: Mutex<Vec<Weak<Nameplate>>> = Mutex::new(Vec::new());
+
+pub struct Nameplate {
+    pub block: Block,
+    pub nonce: u64,
+}
+
+impl Nameplate {
+    pub fn new(heap: &Arc<Heap>) -> Result<Arc<Self>> {
+        static HOOK: Once = Once::new();
+        // SAFETY: the handler is a plain function that does not unwind.
+        HOOK.call_once(|| _ = unsafe { libc::atexit(mark_exited) });
+        let nonce = RandomState::new().hash_one(heap.base());
+        let plate = Arc::new(Self { block: heap.allocate(BYTES, BYTES)?, nonce });
+        plate.store(NONCE, nonce);
+        let mut plates = plates();
+        plates.retain(|plate| plate.strong_count() > 0);
+        plates.push(Arc::downgrade(&plate));
+        Ok(plate)
+    }
+
+    fn store(&self, field: usize, value: u64) {
+        // SAFETY: the fields are aligned words of our block.
+        unsafe { word_at(self.block.address() + field) }.store(value, Ordering::Release);
+    }
+}
+
+fn plates() -> MutexGuard<'static, Vec<Weak<Nameplate>>> {
+    PLATES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `exit` runs no destructors, and a rank that finished that way must not be taken for killed.
+extern "C" fn mark_exited() {
+    // A forked child may have inherited the lock while it was held.
+    let Ok(plates) = PLATES.try_lock() else { return };
+    for plate in plates.iter().filter_map(Weak::upgrade) {
+        if plate.block.heap().check_not_forked().is_ok() {
+            plate.store(EXITED, 1);
+        }
+    }
+}
