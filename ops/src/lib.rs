@@ -1,1 +1,29 @@
-//! Internal to symheap: plans, their verifier and executor, messages and fused ops
+//! What ranks do together: collectives, messages and fused matmuls, and the plans behind them.
+//!
+//! Internal: use the `symheap` crate. Arguments arrive here validated, and ranks are numbered
+//! within their team unless they have the type `Rank`.
+
+pub mod algorithms;
+pub mod plan;
+pub mod verify;
+
+mod executor;
+mod fused;
+mod group;
+mod header;
+mod mailbox;
+mod messages;
+mod partition;
+mod select;
+mod session;
+mod signal;
+mod sync;
+
+pub use executor::{Call, Counts};
+pub use fused::{Axis, GatherMatmul, Product, ScatterMatmul, Sharding, Target};
+pub use group::{Areas, Awaited, Group, Layout, NOTICE, Vigil, Wait};
+pub use header::Kind;
+pub use messages::{Letter, Messages, Receipt};
+pub use partition::{Partition, digest};
+pub use select::select;
+pub use session::{Options, Session};

@@ -1,0 +1,63 @@
+//! Runs a plan on the CPU.
+
+mod geometry;
+mod run;
+
+use std::time::Duration;
+
+use symheap_core::{DType, Op};
+
+use crate::header::Kind;
+use crate::partition::Partition;
+use crate::plan::Algorithm;
+
+pub(crate) use run::{Buffers, Progress, Run};
+
+/// The lengths of a call's blocks, in elements.
+#[derive(Clone, Copy, Debug)]
+pub enum Counts<'a> {
+    /// That of each block, or of the whole buffer if the collective has no blocks.
+    Even(usize),
+    /// Each rank's block of an all-gather or a reduce-scatter.
+    Uneven(&'a Partition),
+    /// This rank's blocks in an all-to-all.
+    Pairwise {
+        /// Its input's.
+        send: &'a Partition,
+        /// Its output's.
+        receive: &'a Partition,
+    },
+}
+
+/// One rank's arguments to a collective.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    /// The collective.
+    pub kind: Kind,
+    /// Its elements' type.
+    pub dtype: DType,
+    /// How it reduces, if it does.
+    pub op: Op,
+    /// Its root, or 0.
+    pub root: usize,
+    /// Its blocks' lengths.
+    pub counts: Counts<'a>,
+    /// The input's address.
+    pub input: usize,
+    /// The output's address.
+    pub output: usize,
+    /// Whether peers may write the output, if it is in the heap.
+    pub lends_output: bool,
+    /// `None` leaves the choice to the selector.
+    pub algorithm: Option<Algorithm>,
+    /// The limit of each wait.
+    pub timeout: Duration,
+}
+
+impl Call<'_> {
+    /// Whether the output replaces the input, element for element.
+    #[inline]
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.input == self.output && !matches!(self.counts, Counts::Even(0))
+    }
+}

@@ -1,0 +1,344 @@
+//! One call in progress. It never blocks: it says what it is waiting for, and can be resumed.
+
+use std::ops::Range;
+
+use symheap_core::{Request, Result, Span};
+use symheap_simd::{Form, Isa, Reducer, Store};
+
+use super::Call;
+use super::geometry::Geometry;
+use crate::mailbox::{Announcement, Location, Mailbox};
+use crate::plan::{Extent, Place, Plan, Region, Step, Task};
+
+/// Announced in place of an offset: the data is in the team's staging area.
+const STAGED: u64 = u64::MAX;
+
+/// An output this large would only push everything else out of the cache.
+const STREAMING_BYTES: usize = 16 << 20;
+
+/// Why [`Run::poll`] returned.
+pub enum Progress {
+    Done,
+    /// Call `signal_received` once this member's signal has been taken.
+    AwaitsSignal(usize),
+    AwaitsLink,
+}
+
+/// Private memory that calls reuse.
+#[derive(Default)]
+pub struct Buffers {
+    pub operands: Vec<*const u8>,
+    /// Where operands behind a link are fetched to: a piece for each, at most.
+    fetched: Vec<u64>,
+}
+
+// SAFETY: the pointers mean something only during the step that sets them.
+unsafe impl Send for Buffers {}
+
+pub struct Run<'a> {
+    call: &'a Call<'a>,
+    plan: &'a Plan,
+    /// For an uneven all-to-all: where our block starts in each member's input.
+    remote_starts: &'a [usize],
+    geometry: Geometry<'a>,
+    me: u32,
+    isa: Isa,
+    reducer: Option<Reducer>,
+    announcement: Announcement,
+    output_store: Store,
+    round: usize,
+    next: usize,
+    /// Whether the next step has asked a link for what it needs.
+    has_requested: bool,
+}
+
+impl<'a> Run<'a> {
+    /// `longest` is the longest block of any rank, or the whole buffer if it has no blocks.
+    #[inline]
+    pub fn new(
+        call: &'a Call<'a>,
+        (task, plan): (Task, &'a Plan),
+        (longest, remote_starts): (usize, &'a [usize]),
+        mailbox: &Mailbox,
+        isa: Isa,
+    ) -> Self {
+        let group = &mailbox.group;
+        let geometry = Geometry::new(call, task, group.me(), longest, plan, &group.areas);
+        let announce = |address, is_offered: bool| {
+            let offset = group.lanes().heap().offset_of(address).filter(|_| is_offered);
+            offset.map_or(STAGED, |offset| offset as u64)
+        };
+        let is_large = geometry.output_len * call.dtype.size() >= STREAMING_BYTES;
+        Self {
+            call,
+            plan,
+            remote_starts,
+            geometry,
+            me: group.me() as u32,
+            isa,
+            reducer: Reducer::new(isa, call.dtype, call.op, group.size()),
+            announcement: [
+                announce(call.input, !(plan.stages_in_place && call.is_in_place())),
+                announce(call.output, call.lends_output),
+            ],
+            // In place, the lines are in the cache already.
+            output_store: if is_large && !call.is_in_place() {
+                Store::Streaming
+            } else {
+                Store::Cached
+            },
+            round: 0,
+            next: 0,
+            has_requested: false,
+        }
+    }
+
+    #[inline]
+    pub fn announcement(&self) -> Option<Announcement> {
+        (!self.plan.uses_inboxes()).then_some(self.announcement)
+    }
+
+    /// The output, if it is lent to peers.
+    pub fn lent_output(&self) -> Option<Span> {
+        let bytes = self.geometry.output_len * self.call.dtype.size();
+        (self.announcement[1] != STAGED).then_some(Span { address: self.call.output, bytes })
+    }
+
+    #[inline]
+    pub fn signal_received(&mut self) {
+        self.next += 1;
+    }
+
+    /// Runs steps until one has to wait.
+    ///
+    /// # Safety
+    /// The call's buffers are valid, and stay so until it is done or the mailbox has abandoned it.
+    #[inline]
+    pub unsafe fn poll(
+        &mut self,
+        mailbox: &mut Mailbox,
+        buffers: &mut Buffers,
+    ) -> Result<Progress> {
+        loop {
+            if self.next == self.plan.round_steps && self.round + 1 < self.geometry.rounds {
+                (self.round, self.next) = (self.round + 1, 0);
+                mailbox.next_round();
+            }
+            let Some(step) = self.plan.steps.get(self.next) else {
+                return Ok(if mailbox.is_idle()? { Progress::Done } else { Progress::AwaitsLink });
+            };
+            // SAFETY: the plan is verified, so its steps touch only what no other rank is writing.
+            let is_done = unsafe {
+                match *step {
+                    Step::Signal { to } => mailbox.signal(to as usize).map(|()| true),
+                    Step::Wait { from } => return Ok(Progress::AwaitsSignal(from as usize)),
+                    Step::Confirm { peer } => self.confirm(peer as usize, mailbox),
+                    Step::Expose { block } => self.expose(block, mailbox),
+                    Step::Collect { block } => self.collect(block, mailbox),
+                    Step::Copy { from, to, extent, form } => {
+                        self.copy(from, to, extent, form, mailbox)
+                    }
+                    Step::Reduce { ref operands, from, to, form, extent } => {
+                        self.reduce((operands, from), (to, form), extent, mailbox, buffers)
+                    }
+                }
+            };
+            if !is_done? {
+                return Ok(Progress::AwaitsLink);
+            }
+            (self.next, self.has_requested) = (self.next + 1, false);
+        }
+    }
+
+    fn confirm(&mut self, peer: usize, mailbox: &mut Mailbox) -> Result<bool> {
+        if !std::mem::replace(&mut self.has_requested, true) {
+            mailbox.request_confirmation(peer)?;
+        }
+        Ok(mailbox.is_idle()? && mailbox.confirm(peer).map(|()| true)?)
+    }
+
+    unsafe fn expose(&self, block: u32, mailbox: &mut Mailbox) -> Result<bool> {
+        if self.announcement[0] == STAGED {
+            mailbox.ring();
+            let (from, bytes) = self.own(Extent::Input(block));
+            let to = mailbox.group.local(self.stage(Region::Input, block, mailbox));
+            // SAFETY: a piece of the caller's input fits its part of the staging area.
+            unsafe { symheap_simd::copy(self.isa, from as _, to as _, bytes, Store::Cached) };
+        }
+        Ok(true)
+    }
+
+    unsafe fn collect(&self, block: u32, mailbox: &mut Mailbox) -> Result<bool> {
+        if self.announcement[1] == STAGED {
+            let (to, bytes) = self.own(Extent::Output(block));
+            let from = mailbox.group.local(self.stage(Region::Output, block, mailbox));
+            // SAFETY: as in `expose`.
+            unsafe { symheap_simd::copy(self.isa, from as _, to as _, bytes, self.output_store) };
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    unsafe fn copy(
+        &self,
+        from: Place,
+        to: Place,
+        extent: Extent,
+        form: Form,
+        mailbox: &mut Mailbox,
+    ) -> Result<bool> {
+        let bytes = self.geometry.piece_of(extent, self.round).len() * self.width(form);
+        if bytes == 0 {
+            return Ok(true);
+        }
+        if to.region != Region::Inbox {
+            mailbox.ring();
+        }
+        // A link may still be reading what we are about to overwrite in place.
+        if to.rank == self.me && from.rank == self.me && !mailbox.is_idle()? {
+            return Ok(false);
+        }
+        let span = |address| Span { address, bytes };
+        let places = (self.locate(from, bytes, mailbox)?, self.locate(to, bytes, mailbox)?);
+        // SAFETY: both places hold `bytes`, and `poll` finishes only once links are idle.
+        unsafe {
+            match places {
+                (Location::Near(source), Location::Near(target)) if source != target => {
+                    let store = self.store_for(to, mailbox);
+                    symheap_simd::copy(self.isa, source as _, target as _, bytes, store);
+                }
+                (Location::Near(source), Location::Far(member, to)) => {
+                    mailbox.transfer(member, Request::Put { from: span(source), to })?;
+                }
+                (Location::Far(member, from), Location::Near(target)) => {
+                    mailbox.transfer(member, Request::Get { from, to: span(target) })?;
+                }
+                // In place already; the verifier allows no copy between two peers.
+                _ => {}
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    unsafe fn reduce(
+        &mut self,
+        (operands, from): (&Range<u32>, Form),
+        (to, form): (Place, Form),
+        extent: Extent,
+        mailbox: &mut Mailbox,
+        buffers: &mut Buffers,
+    ) -> Result<bool> {
+        let count = self.geometry.piece_of(extent, self.round).len();
+        let Some(reducer) = self.reducer.filter(|_| count > 0) else { return Ok(true) };
+        mailbox.ring();
+        if !std::mem::replace(&mut self.has_requested, true) {
+            let places = &self.plan.operands[operands.start as usize..operands.end as usize];
+            // SAFETY: the buffers stay untouched until the mailbox is idle, just below.
+            unsafe { self.gather_operands(places, count * self.width(from), mailbox, buffers) }?;
+        }
+        if !mailbox.is_idle()? {
+            return Ok(false);
+        }
+        if let Location::Near(out) = self.locate(to, count * self.width(form), mailbox)? {
+            // A slice that we go on to send must stay in the cache.
+            let store = if self.plan.slices_buffers() {
+                Store::Cached
+            } else {
+                self.store_for(to, mailbox)
+            };
+            // SAFETY: each operand and the result hold `count` elements of their form.
+            unsafe { reducer.reduce(&buffers.operands, from, out as _, form, count, store) };
+        }
+        Ok(true)
+    }
+
+    /// Lists the operands' addresses, and starts to fetch those behind a link.
+    #[inline]
+    unsafe fn gather_operands(
+        &self,
+        places: &[Place],
+        bytes: usize,
+        mailbox: &mut Mailbox,
+        buffers: &mut Buffers,
+    ) -> Result<()> {
+        let words = bytes.div_ceil(size_of::<u64>());
+        buffers.operands.clear();
+        for (index, &place) in places.iter().enumerate() {
+            let address = match self.locate(place, bytes, mailbox)? {
+                Location::Near(address) => address,
+                Location::Far(member, from) => {
+                    // Only the first operand behind a link can find the buffer too short.
+                    if buffers.fetched.len() < places.len() * words {
+                        buffers.fetched.resize(places.len() * words, 0);
+                    }
+                    let address = buffers.fetched.as_mut_ptr().wrapping_add(index * words) as usize;
+                    // SAFETY: passed on to the caller.
+                    unsafe {
+                        mailbox.transfer(member, Request::Get { from, to: Span { address, bytes } })
+                    }?;
+                    address
+                }
+            };
+            buffers.operands.push(address as *const u8);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn locate(&self, place: Place, bytes: usize, mailbox: &mut Mailbox) -> Result<Location> {
+        let Place { rank, region, block } = place;
+        let member = rank as usize;
+        let (block_in_buffer, announced) = match region {
+            Region::Inbox => return Ok(mailbox.inbox(member, block as usize, bytes)),
+            Region::Temporary => {
+                return Ok(mailbox.in_scratch(member, mailbox.group.areas.temporary));
+            }
+            Region::Input => (Extent::Input(block), mailbox.announced(member)[0]),
+            Region::Output => (Extent::Output(block), mailbox.announced(member)[1]),
+        };
+        if rank == self.me {
+            Ok(Location::Near(self.own(block_in_buffer).0))
+        } else if announced == STAGED {
+            Ok(mailbox.in_scratch(member, self.stage(region, block, mailbox)))
+        } else {
+            let first = match self.remote_starts.get(member) {
+                Some(start) => start + self.round * self.geometry.piece,
+                None => self.geometry.piece_of(block_in_buffer, self.round).start,
+            };
+            mailbox.in_heap(member, announced as usize + first * self.call.dtype.size(), bytes)
+        }
+    }
+
+    /// The address and bytes of this round's piece of a block of the caller's own buffers.
+    #[inline]
+    fn own(&self, block: Extent) -> (usize, usize) {
+        let buffer =
+            if matches!(block, Extent::Input(_)) { self.call.input } else { self.call.output };
+        let (piece, size) = (self.geometry.piece_of(block, self.round), self.call.dtype.size());
+        (buffer + piece.start * size, piece.len() * size)
+    }
+
+    /// Where any member stages a block in this round.
+    fn stage(&self, region: Region, block: u32, mailbox: &Mailbox) -> usize {
+        let areas = &mailbox.group.areas;
+        let area = if region == Region::Input { self.round % 2 } else { 2 };
+        let piece_bytes = self.geometry.piece * self.call.dtype.size();
+        areas.stages + area * areas.stage_bytes + block as usize * piece_bytes
+    }
+
+    #[inline]
+    fn store_for(&self, to: Place, mailbox: &Mailbox) -> Store {
+        let is_final = to.region == Region::Output
+            && (to.rank == self.me || mailbox.announced(to.rank as usize)[1] != STAGED);
+        if is_final { self.output_store } else { Store::Cached }
+    }
+
+    #[inline]
+    fn width(&self, form: Form) -> usize {
+        match form {
+            Form::Element => self.call.dtype.size(),
+            Form::Partial => self.call.dtype.accumulator().size(),
+        }
+    }
+}

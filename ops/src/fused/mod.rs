@@ -1,0 +1,125 @@
+//! Matmuls fused with their communication, on the CPU.
+
+mod gather_matmul;
+mod scatter_matmul;
+mod workspace;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use symheap_core::{DType, named_enum};
+use symheap_matmul::Matrix;
+
+use crate::header::{Kind, Signature};
+use crate::partition::{Partition, digest};
+use crate::plan::Algorithm;
+
+pub use gather_matmul::GatherMatmul;
+pub use scatter_matmul::ScatterMatmul;
+pub(crate) use workspace::Workspace;
+
+named_enum! {
+    /// The dimension along which a matrix is shared out among the ranks.
+    #[non_exhaustive]
+    pub enum Axis as "sharded axis" {
+        /// Each rank has some of the rows, as in sequence parallelism.
+        Rows = "rows",
+        /// Each rank has some of A's columns, the dimension that the product sums over.
+        K = "k",
+    }
+}
+
+/// A row-major matrix that an op writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// Its first element.
+    pub address: usize,
+    /// The elements from one row to the next.
+    pub stride: usize,
+}
+
+/// `C = A × B + bias`, for an A that the op supplies.
+#[derive(Clone, Copy, Debug)]
+pub struct Product {
+    /// B.
+    pub weights: Matrix,
+    /// The address of one element for each column of C.
+    pub bias: Option<usize>,
+    /// C.
+    pub output: Target,
+}
+
+/// How a fused op's sharded matrix is cut, and how the op runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Sharding<'a> {
+    /// The sharded dimension.
+    pub axis: Axis,
+    /// Its length within one batch.
+    pub total: usize,
+    /// Each rank's part of it; `None` gives the lower ranks one more where it does not divide.
+    pub shards: Option<&'a Partition>,
+    /// The matrices are stacks of this many, each sharded by rows in the same way.
+    pub batches: usize,
+    /// `None` leaves the choice to the selector.
+    pub algorithm: Option<Algorithm>,
+    /// The limit of each wait.
+    pub timeout: Duration,
+}
+
+impl Sharding<'_> {
+    /// The part of `member`, of `size` members.
+    pub fn shard(&self, member: usize, size: usize) -> Range<usize> {
+        let start = |member: usize| self.total / size * member + (self.total % size).min(member);
+        self.shards.map_or_else(|| start(member)..start(member + 1), |shards| shards.range(member))
+    }
+
+    /// `shared` are the two dimensions that all ranks have in common, each below 2^32.
+    fn signature(
+        &self,
+        kind: Kind,
+        dtype: DType,
+        algorithm: Algorithm,
+        shared: [usize; 2],
+        size: usize,
+    ) -> Signature {
+        Signature {
+            kind,
+            dtype,
+            mode: self.axis as u8,
+            algorithm,
+            in_place: false,
+            root: self.batches as u32,
+            count: (shared[0] as u64) << 32 | shared[1] as u64,
+            digest: digest((0..size).map(|member| self.shard(member, size).end as u64)),
+        }
+    }
+}
+
+fn row_major(address: usize, dtype: DType, rows: usize, cols: usize, stride: usize) -> Matrix {
+    Matrix { data: address as *const u8, dtype, rows, cols, row_stride: stride, col_stride: 1 }
+}
+
+fn rows_of(matrix: Matrix, rows: Range<usize>) -> Matrix {
+    let data = matrix.data.wrapping_add(rows.start * matrix.row_stride * matrix.dtype.size());
+    Matrix { data, rows: rows.len(), ..matrix }
+}
+
+impl Target {
+    /// The part from `row` and `col` on, for elements of `size` bytes.
+    fn at(self, row: usize, col: usize, size: usize) -> Self {
+        Self { address: self.address + (row * self.stride + col) * size, ..self }
+    }
+}
+
+/// # Safety
+/// `from` is row-major and readable, and `to` has room for it.
+unsafe fn copy_matrix(from: Matrix, to: Target) {
+    let size = from.dtype.size();
+    let is_dense = from.row_stride == from.cols && to.stride == from.cols;
+    let (runs, run) = if is_dense { (1, from.rows * from.cols) } else { (from.rows, from.cols) };
+    for row in 0..runs {
+        let source = rows_of(from, row..row).data as usize;
+        // SAFETY: passed on to the caller.
+        unsafe { symheap_lanes::copy_shared(source, to.at(row, 0, size).address, run * size) };
+    }
+}

@@ -1,0 +1,113 @@
+//! How a team's scratch is laid out. It is the same on every member, and depends on their number alone.
+
+use crate::signal::{Doorbell, Head};
+
+pub const HEAD: usize = size_of::<Head>();
+pub const WORD: usize = size_of::<u64>();
+pub const LINE: usize = 64;
+
+/// Calls that a rank remembers, a cache line each.
+pub const HISTORY: usize = 64;
+
+/// The bytes of a failure report.
+pub const NOTICE: usize = 1024;
+
+/// Parts of messages that can be in flight from one rank to another.
+pub const SLOTS: usize = 4;
+
+/// A piece and its copy stay in a core's L2 cache.
+const LARGEST_PIECE: usize = 256 << 10;
+
+/// Offsets within the scratch. Unless its field says otherwise, an area has a part for each peer.
+#[derive(Clone, Copy, Debug)]
+pub struct Areas {
+    pub(crate) doorbell: usize,
+    /// One word, non-zero once any peer has reported a failure.
+    pub(crate) alarm: usize,
+    /// One word: the last call that this rank finished.
+    pub(crate) completed: usize,
+    /// This rank's last calls.
+    pub(crate) history: usize,
+    /// The call at which a peer failed.
+    pub(crate) failed_at: usize,
+    pub(crate) heads: usize,
+    pub(crate) message_heads: usize,
+    /// How many of our message parts a peer has taken.
+    pub(crate) credits: usize,
+    /// The bytes at the start that must be zero before use.
+    pub cleared: usize,
+    pub(crate) notices: usize,
+    /// A copy of one peer's history, fetched over a link.
+    pub(crate) probe: usize,
+    /// Where a link reads our heads from.
+    pub(crate) outgoing_heads: usize,
+    pub(crate) outgoing_message_heads: usize,
+    pub(crate) inboxes: usize,
+    pub(crate) inbox_bytes: usize,
+    pub(crate) slots: usize,
+    pub(crate) slot_bytes: usize,
+    /// Two areas for inputs, which take turns, and one for outputs.
+    pub(crate) stages: usize,
+    pub(crate) stage_bytes: usize,
+    /// One piece.
+    pub(crate) temporary: usize,
+    /// The bytes of the whole. Pages are touched only when used.
+    pub total: usize,
+}
+
+impl Areas {
+    /// The layout for a team that runs every operation.
+    pub fn for_team(size: usize) -> Self {
+        let inbox_bytes = share(256 << 10, size).clamp(512, 16 << 10);
+        let slot_bytes = share(512 << 10, size).clamp(1 << 10, 64 << 10);
+        let stage_bytes = size * share(2 << 20, size).clamp(4 << 10, LARGEST_PIECE / 2);
+        Self::new(size, inbox_bytes, slot_bytes, stage_bytes.max(LARGEST_PIECE))
+    }
+
+    /// The layout for ranks that only exchange short messages.
+    pub fn for_short_messages(size: usize) -> Self {
+        Self::new(size, 0, NOTICE, 0)
+    }
+
+    fn new(size: usize, inbox_bytes: usize, slot_bytes: usize, stage_bytes: usize) -> Self {
+        let mut end = 0;
+        let mut take = |bytes: usize| {
+            let start = end;
+            end += bytes.next_multiple_of(HEAD);
+            start
+        };
+        Self {
+            doorbell: take(size_of::<Doorbell>()),
+            alarm: take(WORD),
+            completed: take(WORD),
+            history: take(HISTORY * LINE),
+            failed_at: take(size * WORD),
+            heads: take(size * 2 * HEAD),
+            message_heads: take(size * SLOTS * HEAD),
+            credits: take(size * LINE),
+            cleared: take(0),
+            notices: take(size * NOTICE),
+            probe: take(HISTORY * LINE),
+            outgoing_heads: take(size * 2 * HEAD),
+            outgoing_message_heads: take(size * SLOTS * HEAD),
+            inboxes: take(size * 2 * inbox_bytes),
+            inbox_bytes,
+            slots: take(size * SLOTS * slot_bytes),
+            slot_bytes,
+            stages: take(3 * stage_bytes),
+            stage_bytes,
+            temporary: take(stage_bytes.min(LARGEST_PIECE)),
+            total: take(0),
+        }
+    }
+
+    /// The bytes of each of `blocks` that one round stages.
+    pub(crate) fn piece_bytes(&self, blocks: usize) -> usize {
+        share(self.stage_bytes, blocks).min(LARGEST_PIECE)
+    }
+}
+
+/// One of `parts` equal parts of `bytes`, in whole heads.
+fn share(bytes: usize, parts: usize) -> usize {
+    bytes / parts / HEAD * HEAD
+}

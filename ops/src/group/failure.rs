@@ -1,0 +1,99 @@
+//! How a team fails: a rank that gives up tells every member why, and at which call.
+
+use std::sync::atomic::{Ordering, fence};
+
+use symheap_core::{Error, Result, decode_error, encode_error};
+use symheap_lanes::copy_shared;
+
+use super::Group;
+use super::areas::{NOTICE, WORD};
+
+impl Group {
+    /// Fails if the team has, as far as this rank can tell without waiting.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.lanes.heap().check_not_forked()?;
+        if self.failure.get().is_none() && !self.has_alarm() {
+            return Ok(());
+        }
+        // A peer that failed at a later call does not spoil the one that we have yet to make.
+        self.known_failure(self.completed() + 1).map_or(Ok(()), |error| Err(self.fail(error)))
+    }
+
+    /// Fails the team for good, and returns the error that it failed with first.
+    #[cold]
+    pub fn fail(&self, error: Error) -> Error {
+        if let Err(forked) = self.lanes.heap().check_not_forked() {
+            return forked;
+        }
+        // Other threads that fail wait here, so that none returns before the peers are told.
+        let first = self.failure.get_or_init(|| {
+            self.quarantine_scratch();
+            self.announce(&error);
+            error
+        });
+        first.clone()
+    }
+
+    fn announce(&self, error: &Error) {
+        let mut record = [0; NOTICE];
+        encode_error(self.lanes.rank(), error, &mut record);
+        let notice = self.areas.notices + self.me * NOTICE;
+        // SAFETY: our own notice is in our scratch, and is written only here, once.
+        unsafe { copy_shared(record.as_ptr() as usize, self.local(notice), NOTICE) };
+        let (failed_at, sequence) = (self.failed_at(self.me), self.completed() + 1);
+        self.word(failed_at).store(sequence, Ordering::Release);
+        for member in self.peers() {
+            // A member that cannot be told is gone, or will find that we are.
+            let _ = (self.forward(member, notice, notice, NOTICE))
+                .and_then(|()| self.store(member, failed_at, sequence))
+                .and_then(|()| self.store(member, self.areas.alarm, 1));
+        }
+        // Its fence also keeps the caller's later writes to its buffers behind the notices.
+        self.ring(0..self.size());
+    }
+
+    /// Where each member keeps the number of the call at which `member` failed.
+    pub(crate) fn failed_at(&self, member: usize) -> usize {
+        self.areas.failed_at + member * WORD
+    }
+
+    #[inline]
+    fn has_alarm(&self) -> bool {
+        self.word(self.areas.alarm).load(Ordering::Acquire) != 0
+    }
+
+    /// Our own failure, or the earliest that a peer has reported for a call up to `sequence`.
+    #[cold]
+    pub(super) fn known_failure(&self, sequence: u64) -> Option<Error> {
+        if let Some(error) = self.failure.get() {
+            return Some(error.clone());
+        }
+        let reports = self
+            .peers()
+            .map(|member| (self.word(self.failed_at(member)).load(Ordering::Acquire), member));
+        let (_, member) = reports.filter(|(at, _)| (1..=sequence).contains(at)).min()?;
+        let mut record = [0; NOTICE];
+        let notice = self.local(self.areas.notices + member * NOTICE);
+        // SAFETY: the notice is in our scratch, and was complete before its call number was stored.
+        unsafe { copy_shared(notice, record.as_mut_ptr() as usize, NOTICE) };
+        Some(decode_error(self.rank_of(member), &record))
+    }
+
+    /// After reading a mapped member's buffer: fails if it had given up by call `sequence`, since
+    /// its caller may then have changed the buffer.
+    #[inline]
+    pub(crate) fn confirm(&self, member: usize, sequence: u64) -> Result<()> {
+        fence(Ordering::Acquire);
+        self.judge(member, self.word(self.failed_at(member)).load(Ordering::Relaxed), sequence)
+    }
+
+    /// As `confirm`, given the call at which `member` failed, or zero.
+    #[inline]
+    pub(crate) fn judge(&self, member: usize, failed_at: u64, sequence: u64) -> Result<()> {
+        if !(1..=sequence).contains(&failed_at) {
+            return Ok(());
+        }
+        Err(self.known_failure(sequence).unwrap_or(Error::Left { rank: self.rank_of(member) }))
+    }
+}

@@ -1,0 +1,86 @@
+//! Each rank's last headers, where peers can read them.
+//!
+//! Ranks that disagree may run different plans and never signal each other. So a rank that waits
+//! long compares its history with that of the peer it waits for.
+
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use symheap_core::{Request, Result, Span};
+use symheap_lanes::word_at;
+
+use super::Group;
+use super::areas::{HISTORY, LINE, WORD};
+use crate::header::{HEADER_WORDS, Header};
+use crate::partition::digest;
+
+impl Group {
+    /// Adds the call that starts now.
+    #[inline]
+    pub(crate) fn record(&self, header: &Header) {
+        let entry = self.areas.history + header.sequence() as usize % HISTORY * LINE;
+        // The checksum exposes an entry that was read while it changed.
+        for (index, word) in header.0.into_iter().chain([digest(header.0)]).enumerate() {
+            self.word(entry + index * WORD).store(word, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether a mapped member has started call `sequence`.
+    pub(super) fn has_started(&self, member: usize, sequence: u64) -> Option<bool> {
+        let history = self.mapped(member, self.areas.history)?;
+        Some(entries(history).any(|header| header.sequence() >= sequence))
+    }
+
+    /// Fails if `member` made a recent call differently. Over a link it takes two looks.
+    pub(super) fn compare_histories(&self, member: usize) -> Result<()> {
+        let theirs = self.mapped(member, self.areas.history).or_else(|| self.probe(member));
+        let theirs: Vec<Header> = theirs.into_iter().flat_map(entries).collect();
+        let conflicts = entries(self.local(self.areas.history)).filter_map(|ours| {
+            let theirs = theirs.iter().find(|theirs| theirs.sequence() == ours.sequence())?;
+            (*theirs != ours).then_some((ours, *theirs))
+        });
+        match conflicts.min_by_key(|(ours, _)| ours.sequence()) {
+            Some((ours, theirs)) => {
+                Err(Header::mismatch([(self.lanes.rank(), ours), (self.rank_of(member), theirs)]))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The address of a copy of `member`'s history, if one has arrived. If not, asks for one.
+    fn probe(&self, member: usize) -> Option<usize> {
+        if self.is_probing() {
+            return None;
+        }
+        let to = Span { address: self.local(self.areas.probe), bytes: HISTORY * LINE };
+        let mut probe = self.probe.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((probed, ticket)) = probe.take()
+            && probed == member
+        {
+            return self.lanes.is_complete(self.rank_of(member), ticket).ok().map(|_| to.address);
+        }
+        let request = Request::Get { from: self.remote(member, self.areas.history), to };
+        // SAFETY: both sides are leased scratch, and ours is not reused while a probe is in flight.
+        let posted = unsafe { self.lanes.post(self.rank_of(member), request, Duration::ZERO) };
+        *probe = posted.ok().flatten().map(|ticket| (member, ticket));
+        None
+    }
+
+    pub(super) fn is_probing(&self) -> bool {
+        let probe = *self.probe.lock().unwrap_or_else(PoisonError::into_inner);
+        probe.is_some_and(|(member, ticket)| {
+            self.lanes.is_complete(self.rank_of(member), ticket) == Ok(false)
+        })
+    }
+}
+
+fn entries(history: usize) -> impl Iterator<Item = Header> {
+    (0..HISTORY).filter_map(move |index| {
+        // SAFETY: callers pass the address of a history in scratch that their group keeps mapped.
+        let load =
+            |word| unsafe { word_at(history + index * LINE + word * WORD) }.load(Ordering::Relaxed);
+        let header = Header(std::array::from_fn(load));
+        (digest(header.0) == load(HEADER_WORDS)).then_some(header)
+    })
+}

@@ -1,0 +1,193 @@
+//! Every wait on the CPU: spin, then yield, then sleep, looking out for reasons to stop.
+
+use std::time::{Duration, Instant};
+
+use symheap_core::{Error, Rank, Result};
+use symheap_lanes::Fate;
+
+use super::Group;
+
+/// Some microseconds: the time within which a running peer usually answers.
+const SPINS: usize = 512;
+
+/// Sleeping and waking cost tens of microseconds, which is little only beside a wait this long.
+const YIELD_FOR: Duration = Duration::from_millis(1);
+
+/// Links and plain puts ring no doorbell, so a nap is a small part of the time waited so far.
+const NAPS_PER_WAIT: u32 = 8;
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+
+/// What a rank sent over a link may arrive a moment after its process has ended.
+const LINK_LAG: Duration = Duration::from_millis(100);
+
+/// Whose doing will end a wait.
+#[derive(Clone, Copy, Debug)]
+pub enum Awaited {
+    /// A member's, in the collective call that this rank is making.
+    InCall(usize),
+    /// A member's, outside any collective.
+    Member(usize),
+    /// A member's, whatever has become of the others.
+    Only(usize),
+    /// Any member's.
+    Anyone,
+}
+
+/// A wait, as its errors describe it.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    /// The call that waits.
+    pub operation: &'static str,
+    /// For whom.
+    pub awaited: Awaited,
+    /// For how long.
+    pub timeout: Duration,
+}
+
+/// A wait in progress, for whoever cannot block in [`Group::wait`].
+pub struct Vigil {
+    wait: Wait,
+    start: Instant,
+    inspected: Duration,
+}
+
+impl Vigil {
+    /// Starts the wait's clock.
+    pub fn new(wait: Wait) -> Self {
+        Self { wait, start: Instant::now(), inspected: Duration::ZERO }
+    }
+
+    /// Says whether `is_ready`, or fails if waiting on is in vain or over time.
+    pub fn look(
+        &mut self,
+        group: &Group,
+        is_ready: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        let (waited, mut verdict) = (self.start.elapsed(), Ok(()));
+        if waited >= self.wait.timeout || waited >= self.inspected + YIELD_FOR {
+            (self.inspected, verdict) = (waited, group.inspect(self.wait, waited));
+        }
+        // Asked last, as the peer may have done its part just before it went.
+        if is_ready()? { Ok(true) } else { verdict.map(|()| false) }
+    }
+}
+
+impl Group {
+    /// Waits until `is_ready`. An error does not fail the team: that is for the caller to decide.
+    #[inline]
+    pub fn wait(&self, wait: Wait, mut is_ready: impl FnMut() -> Result<bool>) -> Result<()> {
+        for _ in 0..if self.layout.crowded { 1 } else { SPINS } {
+            if is_ready()? {
+                return Ok(());
+            }
+            std::hint::spin_loop();
+        }
+        self.wait_long(wait, &mut is_ready)
+    }
+
+    fn wait_long(&self, wait: Wait, is_ready: &mut dyn FnMut() -> Result<bool>) -> Result<()> {
+        // Ranks that share a core come here for every wait, and most need just one turn.
+        std::thread::yield_now();
+        if is_ready()? {
+            return Ok(());
+        }
+        let mut vigil = Vigil::new(wait);
+        while !(vigil.look(self, is_ready)? || self.pause(vigil.start.elapsed(), is_ready)?) {}
+        Ok(())
+    }
+
+    /// Gives up the core for a moment that suits the time `waited`, and says whether `is_ready`.
+    pub fn pause(
+        &self,
+        waited: Duration,
+        is_ready: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        match self.doorbell(self.me).filter(|_| waited >= YIELD_FOR) {
+            Some(doorbell) => doorbell.sleep((waited / NAPS_PER_WAIT).min(LONGEST_NAP), is_ready),
+            None => {
+                std::thread::yield_now();
+                is_ready()
+            }
+        }
+    }
+
+    /// Fails if a wait that has lasted for `waited` is in vain or over time.
+    fn inspect(&self, wait: Wait, waited: Duration) -> Result<()> {
+        let sequence = match wait.awaited {
+            Awaited::InCall(_) => self.completed() + 1,
+            _ => u64::MAX,
+        };
+        // Looked for first and reported last: a rank that leaves has told why before.
+        let departure = self.departure(wait.awaited, sequence);
+        if let Some(error) = self.known_failure(sequence) {
+            return Err(error);
+        }
+        if let Awaited::InCall(member) = wait.awaited {
+            self.compare_histories(member)?;
+        }
+        match departure {
+            Some(error) => Err(error),
+            None if waited < wait.timeout => Ok(()),
+            None => Err(Error::Timeout {
+                rank: self.lanes.rank(),
+                operation: wait.operation.to_owned(),
+                missing: self.missing(wait.awaited, sequence),
+                timeout: wait.timeout,
+            }),
+        }
+    }
+
+    /// A member that is gone though the wait needs it, or that was killed. A death comes first,
+    /// since others may have left because of it.
+    fn departure(&self, awaited: Awaited, sequence: u64) -> Option<Error> {
+        let member_of = |rank| self.members.iter().position(|member| member.rank == rank);
+        let mut ended: Vec<_> = (self.lanes.ended())
+            .filter_map(|(rank, fate)| Some((member_of(rank)?, fate)))
+            .filter(|&(member, _)| self.lease.farewell_of(member).is_none())
+            .collect();
+        ended.sort_by_key(|&(_, fate)| fate != Fate::Killed);
+        let is_gone = |member| {
+            self.lease.farewell_of(member).is_some()
+                || ended.iter().any(|&(gone, _)| gone == member)
+        };
+        let is_needed = |member| match awaited {
+            Awaited::InCall(awaited) => (self.lease.farewell_of(member))
+                .or_else(|| self.completed_by(member))
+                .map_or(member == awaited, |completed| completed < sequence),
+            Awaited::Member(awaited) | Awaited::Only(awaited) => member == awaited,
+            Awaited::Anyone => self.peers().all(is_gone),
+        };
+        let minds_any_kill = matches!(awaited, Awaited::Member(_) | Awaited::Anyone);
+        for &(member, fate) in &ended {
+            let is_mapped = self.members[member].address.is_some();
+            if is_needed(member) || (minds_any_kill && is_mapped && fate == Fate::Killed) {
+                if !is_mapped {
+                    std::thread::sleep(LINK_LAG);
+                }
+                return Some(Error::Died { rank: self.rank_of(member) });
+            }
+        }
+        let left = self.peers().find(|&member| is_gone(member) && is_needed(member))?;
+        Some(Error::Left { rank: self.rank_of(left) })
+    }
+
+    /// In a call, the members that have not started it, whichever of them we happen to wait for.
+    fn missing(&self, awaited: Awaited, sequence: u64) -> Vec<Rank> {
+        let mut missing: Vec<usize> = match awaited {
+            Awaited::InCall(_) => self
+                .peers()
+                .filter(|&peer| self.has_started(peer, sequence) == Some(false))
+                .collect(),
+            Awaited::Member(_) | Awaited::Only(_) => Vec::new(),
+            Awaited::Anyone => self.peers().collect(),
+        };
+        if let Awaited::InCall(member) | Awaited::Member(member) | Awaited::Only(member) = awaited
+            && missing.is_empty()
+        {
+            missing.push(member);
+        }
+        let mut ranks: Vec<Rank> = missing.into_iter().map(|member| self.rank_of(member)).collect();
+        ranks.sort();
+        ranks
+    }
+}

@@ -1,0 +1,140 @@
+//! What each call tells its peers, so that ranks which disagree find out.
+
+use symheap_core::{DType, Error, Op, Rank, named_enum};
+
+use crate::fused::Axis;
+use crate::plan::{Algorithm, Pattern};
+
+named_enum! {
+    /// A call that all members of a team make.
+    #[allow(missing_docs)]
+    pub enum Kind as "collective" {
+        Barrier = "barrier",
+        Broadcast = "broadcast",
+        Reduce = "reduce",
+        AllReduce = "all-reduce",
+        AllGather = "all-gather",
+        ReduceScatter = "reduce-scatter",
+        AllToAll = "all-to-all",
+        UnevenAllToAll = "uneven all-to-all",
+        Gather = "gather",
+        Scatter = "scatter",
+        AllGatherMatmul = "all-gather-matmul",
+        MatmulReduceScatter = "matmul-reduce-scatter",
+        Allocate = "allocation",
+        Free = "free",
+        Split = "split",
+    }
+}
+
+impl Kind {
+    /// How the call's data moves.
+    pub fn pattern(self) -> Pattern {
+        match self {
+            Self::Barrier => Pattern::Barrier,
+            Self::Broadcast => Pattern::Broadcast,
+            Self::Reduce => Pattern::Reduce,
+            Self::AllReduce => Pattern::AllReduce,
+            Self::ReduceScatter | Self::MatmulReduceScatter => Pattern::ReduceScatter,
+            Self::AllToAll | Self::UnevenAllToAll => Pattern::AllToAll,
+            Self::Gather => Pattern::Gather,
+            Self::Scatter => Pattern::Scatter,
+            Self::AllGather | Self::AllGatherMatmul | Self::Allocate | Self::Free | Self::Split => {
+                Pattern::AllGather
+            }
+        }
+    }
+}
+
+pub const HEADER_WORDS: usize = 4;
+
+/// The arguments of a call on which all ranks must agree.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    pub kind: Kind,
+    pub dtype: DType,
+    /// The `Op`, or a fused op's `Axis`.
+    pub mode: u8,
+    pub algorithm: Algorithm,
+    pub in_place: bool,
+    /// The root, or a fused op's batches.
+    pub root: u32,
+    /// The elements, or a fused op's two shared dimensions.
+    pub count: u64,
+    /// Stands for uneven counts or shards; otherwise zero.
+    pub digest: u64,
+}
+
+/// A call's number and signature, as they travel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Header(pub [u64; HEADER_WORDS]);
+
+impl Header {
+    #[inline]
+    pub fn new(sequence: u64, signature: &Signature) -> Self {
+        let Signature { kind, dtype, mode, algorithm, in_place, root, count, digest } = *signature;
+        let bytes = [kind as u8, dtype as u8, mode, algorithm as u8 | u8::from(in_place) << 7];
+        Self([
+            sequence,
+            u64::from(u32::from_le_bytes(bytes)) | u64::from(root) << 32,
+            count,
+            digest,
+        ])
+    }
+
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.0[0]
+    }
+
+    pub fn kind(&self) -> Option<Kind> {
+        Kind::ALL.get(usize::from(self.0[1] as u8)).copied()
+    }
+
+    /// The error for two different headers of one call, which names the first field that differs.
+    #[cold]
+    pub fn mismatch(sides: [(Rank, Self); 2]) -> Error {
+        let [(rank, ours), (peer, theirs)] = sides;
+        let mut pairs = ours.fields().into_iter().zip(theirs.fields());
+        let (field, values) = match pairs.find(|((_, ours), (_, theirs))| ours != theirs) {
+            Some(((field, ours), (_, theirs))) => (field, [ours, theirs]),
+            None => ("header", [ours, theirs].map(|header| format!("{:x?}", header.0))),
+        };
+        let operation = match ours.kind().filter(|&kind| Some(kind) == theirs.kind()) {
+            Some(kind) => kind.to_string(),
+            None => "their next call".to_owned(),
+        };
+        let [our_value, their_value] = values;
+        Error::mismatch(operation, field, [(rank, our_value), (peer, their_value)])
+    }
+
+    /// The algorithm comes last, because it follows from the rest unless it was named.
+    fn fields(&self) -> Vec<(&'static str, String)> {
+        fn name<T: ToString>(choices: &[T], index: u8) -> String {
+            choices.get(usize::from(index)).map_or_else(|| format!("#{index}"), T::to_string)
+        }
+        let [_, packed, count, digest] = self.0;
+        let [kind, dtype, mode, algorithm, ..] = packed.to_le_bytes();
+        let root = (packed >> 32).to_string();
+        let uneven = || format!("{count} in uneven parts (checksum {digest:016x})");
+        let mut fields =
+            vec![("collective", name(Kind::ALL, kind)), ("dtype", name(DType::ALL, dtype))];
+        match self.kind() {
+            Some(kind @ (Kind::AllGatherMatmul | Kind::MatmulReduceScatter)) => fields.extend([
+                ("sharded axis", name(Axis::ALL, mode)),
+                ("batches", root),
+                ("m", (count >> 32).to_string()),
+                (if kind == Kind::AllGatherMatmul { "k" } else { "n" }, (count as u32).to_string()),
+                ("shards", format!("checksum {digest:016x}")),
+            ]),
+            _ => fields.extend([
+                ("op", name(Op::ALL, mode)),
+                ("root", root),
+                ("count", if digest == 0 { count.to_string() } else { uneven() }),
+                ("form", if algorithm >> 7 == 1 { "in place" } else { "out of place" }.to_owned()),
+            ]),
+        }
+        fields.push(("algorithm", name(Algorithm::ALL, algorithm & 0x7f)));
+        fields
+    }
+}

@@ -1,0 +1,281 @@
+//! A rank's signals and transfers within a team's collective calls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use symheap_core::{MemoryKind, Remote, Request, Result, Span, Ticket};
+
+use crate::group::{Awaited, Group, HEAD, WORD, Wait};
+use crate::header::{HEADER_WORDS, Header, Signature};
+use crate::signal::{Channel, HEAD_WORDS};
+
+/// Small payloads travel in the head, after the count and the header.
+const INLINE_AT: usize = (1 + HEADER_WORDS) * WORD;
+const INLINE_BYTES: usize = (HEAD_WORDS - HEADER_WORDS) * WORD;
+
+/// Where a rank's data is. It travels after the header, in place of a payload.
+pub type Announcement = [u64; 2];
+
+/// Bytes of some rank.
+#[derive(Clone, Copy)]
+pub enum Location {
+    /// At an address of this process.
+    Near(usize),
+    /// In the heap of a member that only a link reaches.
+    Far(usize, Remote),
+}
+
+pub struct Mailbox {
+    pub group: Arc<Group>,
+    channels: Vec<Channel>,
+    announced: Vec<Announcement>,
+    header: Header,
+    announcement: Option<Announcement>,
+    operation: &'static str,
+    timeout: Duration,
+    round: u64,
+    /// Members that were signalled. One fence then serves to wake them all.
+    unrung: Vec<usize>,
+    /// The last request to each member whose local memory a link may still be using.
+    in_flight: Vec<(usize, Ticket)>,
+    /// For members behind a link: the call at which they failed, as fetched by `request_confirmation`.
+    fetched_failures: Vec<u64>,
+}
+
+impl Mailbox {
+    /// Counts start after `count`, which must be the same on all members.
+    pub fn new(group: Arc<Group>, count: u64) -> Self {
+        let size = group.size();
+        group.set_completed(count);
+        Self {
+            group,
+            channels: vec![Channel::new(count); size],
+            announced: vec![[0; 2]; size],
+            header: Header::default(),
+            announcement: None,
+            operation: "",
+            timeout: Duration::ZERO,
+            round: count,
+            unrung: Vec::with_capacity(size),
+            in_flight: Vec::with_capacity(size),
+            fetched_failures: vec![0; size],
+        }
+    }
+
+    /// Starts a call and its first round. All members announce, or none.
+    #[inline]
+    pub fn begin(
+        &mut self,
+        signature: &Signature,
+        announcement: Option<Announcement>,
+        timeout: Duration,
+    ) {
+        self.header = Header::new(self.group.completed() + 1, signature);
+        (self.announcement, self.operation, self.timeout) =
+            (announcement, signature.kind.name(), timeout);
+        self.group.record(&self.header);
+        self.next_round();
+    }
+
+    #[inline]
+    pub fn next_round(&mut self) {
+        self.round += 1;
+    }
+
+    /// Ends a call whose transfers are complete.
+    #[inline]
+    pub fn end(&mut self) {
+        self.ring();
+        self.group.set_completed(self.header.sequence());
+    }
+
+    /// Ends a call that failed: no link touches its buffers after this.
+    pub fn abandon(&mut self) {
+        for (member, _) in self.in_flight.drain(..) {
+            self.group.lanes().cut(self.group.rank_of(member));
+        }
+    }
+
+    #[inline]
+    pub fn signal(&mut self, member: usize) -> Result<()> {
+        let (group, turn) = (&*self.group, self.channels[member].send(self.round));
+        let at = group.areas.heads + (group.me() * 2 + turn.side) * HEAD;
+        let outgoing = group.areas.outgoing_heads + (member * 2 + turn.side) * HEAD;
+        let [a, b, c, d] = self.header.0;
+        match self.announcement {
+            _ if !turn.is_first => group.post(member, at, outgoing, turn.count, &[]),
+            Some([e, f]) => group.post(member, at, outgoing, turn.count, &[a, b, c, d, e, f]),
+            None => group.post(member, at, outgoing, turn.count, &[a, b, c, d]),
+        }?;
+        self.unrung.push(member);
+        Ok(())
+    }
+
+    /// Wakes the members that were signalled.
+    #[inline]
+    pub fn ring(&mut self) {
+        if !self.unrung.is_empty() {
+            self.group.ring(self.unrung.drain(..));
+        }
+    }
+
+    /// Takes the member's next signal, if it has come.
+    #[inline]
+    pub fn try_receive(&mut self, member: usize) -> Result<bool> {
+        self.ring();
+        let (group, channel) = (&*self.group, &mut self.channels[member]);
+        Self::receive(group, member, channel, self.round, &self.header, &mut self.announced[member])
+    }
+
+    #[inline]
+    fn receive(
+        group: &Group,
+        member: usize,
+        channel: &mut Channel,
+        round: u64,
+        ours: &Header,
+        announced: &mut Announcement,
+    ) -> Result<bool> {
+        let turn = channel.expect(round);
+        let head = group.head(group.areas.heads + (member * 2 + turn.side) * HEAD);
+        if !head.has(turn.count) {
+            return Ok(false);
+        }
+        if turn.is_first {
+            let theirs = Header(head.read(0));
+            if theirs.sequence() != ours.sequence() {
+                // We disagreed on another call, which a long wait will find in the histories.
+                return Ok(false);
+            } else if theirs != *ours {
+                let sides = [(group.lanes().rank(), *ours), (group.rank_of(member), theirs)];
+                return Err(Header::mismatch(sides));
+            }
+            *announced = head.read(HEADER_WORDS);
+        }
+        channel.accept();
+        Ok(true)
+    }
+
+    /// Waits for the member's next signal, and takes it.
+    #[inline]
+    pub fn wait(&mut self, member: usize) -> Result<()> {
+        self.ring();
+        let wait = self.wait_for(member);
+        let (group, channel) = (&*self.group, &mut self.channels[member]);
+        let announced = &mut self.announced[member];
+        group.wait(wait, || {
+            Self::receive(group, member, channel, self.round, &self.header, announced)
+        })
+    }
+
+    /// Signals every peer, and waits for each.
+    pub fn meet_all(&mut self) -> Result<()> {
+        self.group.peers().try_for_each(|peer| self.signal(peer))?;
+        self.group.peers().try_for_each(|peer| self.wait(peer))
+    }
+
+    fn wait_for(&self, member: usize) -> Wait {
+        Wait { operation: self.operation, awaited: Awaited::InCall(member), timeout: self.timeout }
+    }
+
+    /// What the member announced in this round.
+    #[inline]
+    pub fn announced(&self, member: usize) -> Announcement {
+        self.announced[member]
+    }
+
+    /// This round's inbox of `owner` for `bytes` from `sender`. One of the two is this rank.
+    #[inline]
+    pub fn inbox(&mut self, owner: usize, sender: usize, bytes: usize) -> Location {
+        let peer = if owner == self.group.me() { sender } else { owner };
+        let index = sender * 2 + self.channels[peer].side(self.round);
+        let areas = &self.group.areas;
+        match bytes <= INLINE_BYTES {
+            true => self.in_scratch(owner, areas.heads + index * HEAD + INLINE_AT),
+            false => self.in_scratch(owner, areas.inboxes + index * areas.inbox_bytes),
+        }
+    }
+
+    #[inline]
+    pub fn in_scratch(&self, member: usize, at: usize) -> Location {
+        let far = || Location::Far(member, self.group.remote(member, at));
+        self.group.mapped(member, at).map_or_else(far, Location::Near)
+    }
+
+    #[inline]
+    pub fn in_heap(&self, member: usize, offset: usize, bytes: usize) -> Result<Location> {
+        let rank = self.group.rank_of(member);
+        let address = self.group.lanes().address(rank, offset, bytes, self.timeout)?;
+        let far = Location::Far(member, Remote { kind: MemoryKind::Host, offset });
+        Ok(address.map_or(far, Location::Near))
+    }
+
+    /// Starts a put or a get.
+    ///
+    /// # Safety
+    /// The member allows it, and the local side stays valid until the mailbox is idle or abandons.
+    pub unsafe fn transfer(&mut self, member: usize, request: Request) -> Result<()> {
+        let rank = self.group.rank_of(member);
+        // SAFETY: passed on to the caller.
+        let ticket = unsafe { self.group.lanes().post(rank, request, self.timeout) }?;
+        self.in_flight.extend(ticket.map(|ticket| (member, ticket)));
+        Ok(())
+    }
+
+    /// Copies `from` to `offset` of a member's heap, or starts to.
+    ///
+    /// # Safety
+    /// As for `transfer`.
+    pub unsafe fn put(&mut self, from: Span, member: usize, offset: usize) -> Result<()> {
+        let to = Remote { kind: MemoryKind::Host, offset };
+        if from.bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { self.transfer(member, Request::Put { from, to }) }
+    }
+
+    /// Whether all transfers are complete.
+    #[inline]
+    pub fn is_idle(&mut self) -> Result<bool> {
+        while let Some(&(member, ticket)) = self.in_flight.last() {
+            if !self.group.lanes().is_complete(self.group.rank_of(member), ticket)? {
+                return Ok(false);
+            }
+            self.in_flight.pop();
+        }
+        Ok(true)
+    }
+
+    /// Waits until all transfers are complete.
+    pub fn drain(&mut self) -> Result<()> {
+        self.ring();
+        while let Some(&(member, ticket)) = self.in_flight.last() {
+            let (lanes, rank) = (self.group.lanes(), self.group.rank_of(member));
+            self.group.wait(self.wait_for(member), || lanes.is_complete(rank, ticket))?;
+            self.in_flight.pop();
+        }
+        Ok(())
+    }
+
+    /// Prepares `confirm`: over a link, asks the member whether it has failed.
+    #[inline]
+    pub fn request_confirmation(&mut self, member: usize) -> Result<()> {
+        let Location::Far(_, from) = self.in_scratch(member, self.group.failed_at(member)) else {
+            return Ok(());
+        };
+        let to = Span {
+            address: self.fetched_failures.as_mut_ptr() as usize + member * WORD,
+            bytes: WORD,
+        };
+        // SAFETY: the lease lets us read its scratch, and the vector never moves or shrinks.
+        unsafe { self.transfer(member, Request::Get { from, to }) }
+    }
+
+    /// Once idle: fails if the member, whose buffer we have read, had abandoned this call.
+    #[inline]
+    pub fn confirm(&self, member: usize) -> Result<()> {
+        self.group.confirm(member, self.header.sequence())?;
+        self.group.judge(member, self.fetched_failures[member], self.header.sequence())
+    }
+}

@@ -1,0 +1,129 @@
+//! The sends of one rank.
+
+use std::sync::atomic::Ordering;
+
+use symheap_core::{Request, Result, Span, Ticket};
+
+use super::{ENCLOSED, Letter, Outcomes, Receipt, Slot};
+use crate::group::{Group, HEAD, LINE, SLOTS};
+
+pub struct Outbound {
+    /// In the order of their calls.
+    sends: Vec<Send>,
+    rings: Vec<Ring>,
+}
+
+#[derive(Clone, Copy)]
+struct Ring {
+    first: u64,
+    posted: u64,
+    /// The send whose parts are going in. The others to this member wait for their turn.
+    owner: Option<Receipt>,
+}
+
+struct Send {
+    receipt: Receipt,
+    to: usize,
+    letter: Letter,
+    /// The bytes in parts that were posted; `None` before the first.
+    posted: Option<usize>,
+    /// The part that lends the buffer, which the receiver must take before the send ends.
+    loan: Option<u64>,
+    ticket: Option<Ticket>,
+}
+
+impl Outbound {
+    pub fn new(size: usize, count: u64) -> Self {
+        Self {
+            sends: Vec::new(),
+            rings: vec![Ring { first: count, posted: count, owner: None }; size],
+        }
+    }
+
+    pub fn push(&mut self, receipt: Receipt, to: usize, letter: Letter) {
+        self.sends.push(Send { receipt, to, letter, posted: None, loan: None, ticket: None });
+    }
+
+    pub fn advance(&mut self, group: &Group, outcomes: &mut Outcomes) {
+        self.sends.retain_mut(|send| {
+            let ring = &mut self.rings[send.to];
+            let outcome = match send.advance(group, ring) {
+                Ok(false) => return true,
+                Ok(true) => Ok(send.to),
+                Err(error) => {
+                    send.withdraw(group, ring);
+                    Err(error)
+                }
+            };
+            outcomes.push((send.receipt, outcome));
+            false
+        });
+    }
+
+    pub fn cancel(&mut self, group: &Group, receipt: Receipt) {
+        if let Some(index) = self.sends.iter().position(|send| send.receipt == receipt) {
+            let send = self.sends.remove(index);
+            send.withdraw(group, &mut self.rings[send.to]);
+        }
+    }
+}
+
+impl Send {
+    /// Posts as many parts as there are free slots, and says whether the send has ended.
+    fn advance(&mut self, group: &Group, ring: &mut Ring) -> Result<bool> {
+        let credit = group.word(group.areas.credits + self.to * LINE);
+        let first = ring.first;
+        let taken = || credit.load(Ordering::Acquire).max(first);
+        while self.posted != Some(self.letter.bytes) {
+            let has_turn = *ring.owner.get_or_insert(self.receipt) == self.receipt;
+            if !has_turn || ring.posted - taken() == SLOTS as u64 {
+                return Ok(false);
+            }
+            ring.posted += 1;
+            self.post_part(group, ring.posted)?;
+        }
+        ring.owner.take_if(|owner| *owner == self.receipt);
+        match (self.loan, self.ticket) {
+            (Some(count), _) => Ok(taken() >= count),
+            (None, Some(ticket)) => group.lanes().is_complete(group.rank_of(self.to), ticket),
+            (None, None) => Ok(true),
+        }
+    }
+
+    fn post_part(&mut self, group: &Group, count: u64) -> Result<()> {
+        let Letter { tag, dtype, address, bytes, timeout } = self.letter;
+        let (slot, peer) = (Slot::new(group, group.me(), count, bytes), group.rank_of(self.to));
+        // What fits the ring is never lent, so that when a send returns does not depend on its buffer.
+        let can_lend = bytes > SLOTS * group.areas.slot_bytes && group.layout().all_mapped;
+        let lent = group.lanes().heap().offset_of(address).filter(|_| can_lend);
+        if lent.is_some() {
+            (self.loan, self.posted) = (Some(count), Some(bytes));
+        } else {
+            let start = self.posted.unwrap_or(0);
+            let from = Span {
+                address: address + start,
+                bytes: (bytes - start).min(group.areas.slot_bytes),
+            };
+            let request = Request::Put { from, to: group.remote(self.to, slot.payload) };
+            // SAFETY: the slot is ours until it is credited. The letter's bytes are valid until the
+            // send ends, which waits for the ticket, or is withdrawn, which cuts the link.
+            self.ticket = unsafe { group.lanes().post(peer, request, timeout) }?;
+            self.posted = Some(start + from.bytes);
+        }
+        let label =
+            [tag, dtype as u64, bytes as u64, lent.map_or(ENCLOSED, |offset| offset as u64)];
+        let outgoing =
+            group.areas.outgoing_message_heads + (self.to * SLOTS + count as usize % SLOTS) * HEAD;
+        group.post(self.to, slot.head, outgoing, count, &label)?;
+        group.ring([self.to]);
+        Ok(())
+    }
+
+    fn withdraw(&self, group: &Group, ring: &mut Ring) {
+        ring.owner.take_if(|owner| *owner == self.receipt);
+        let (lanes, peer) = (group.lanes(), group.rank_of(self.to));
+        if self.ticket.is_some_and(|ticket| lanes.is_complete(peer, ticket) != Ok(true)) {
+            lanes.cut(peer);
+        }
+    }
+}

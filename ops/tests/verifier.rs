@@ -1,0 +1,204 @@
+//! The verifier accepts every algorithm, and rejects each of them once it is spoilt.
+
+use symheap_ops::algorithms::{offered, plan};
+use symheap_ops::plan::{Algorithm, Pattern, Region, Step, Task};
+use symheap_ops::verify::{Placement, Scenario, verify};
+
+fn every_algorithm() -> impl Iterator<Item = (Pattern, Algorithm)> {
+    Pattern::ALL.into_iter().flat_map(|pattern| offered(pattern).iter().map(move |&a| (pattern, a)))
+}
+
+/// The three bits of `placement(rank)` are the fields of that rank's `Placement`.
+fn scenario(
+    (pattern, algorithm): (Pattern, Algorithm),
+    (size, root): (u32, u32),
+    rounds: u16,
+    mut placement: impl FnMut(u32) -> u8,
+) -> Scenario {
+    let root = if pattern.is_from_root() || pattern.is_to_root() { root } else { 0 };
+    let task = Task { pattern, size, root };
+    let placement = |rank| {
+        let bits = placement(rank);
+        Placement {
+            stages_input: bits & 1 != 0,
+            stages_output: bits & 2 != 0,
+            in_place: bits & 4 != 0,
+        }
+    };
+    Scenario {
+        task,
+        rounds,
+        plans: (0..size).map(|rank| plan(algorithm, task, rank).unwrap()).collect(),
+        placements: (0..size).map(placement).collect(),
+    }
+}
+
+fn assert_accepted(calls: &[Scenario]) {
+    if let Err(flaw) = verify(calls) {
+        let call = &calls[flaw.call.min(calls.len() - 1)];
+        panic!("{} of {:?}: {flaw}", call.plans[0].algorithm, call.task);
+    }
+}
+
+/// Why three such calls in a row are rejected.
+fn rejection(call: &Scenario, change: &str) -> String {
+    match verify(&[call.clone(), call.clone(), call.clone()]) {
+        Ok(()) => panic!("{} of {:?} passes with {change}", call.plans[0].algorithm, call.task),
+        Err(flaw) => flaw.reason,
+    }
+}
+
+fn remove_step(call: &mut Scenario, rank: usize, index: usize) {
+    let plan = &mut call.plans[rank];
+    plan.steps.remove(index);
+    plan.round_steps -= usize::from(index < plan.round_steps);
+}
+
+#[test]
+fn every_algorithm_is_right_at_1_to_33_ranks_however_buffers_are_placed() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for size in 1..=33 {
+        for algorithm in every_algorithm() {
+            let mut calls: Vec<_> = (0..8)
+                .map(|bits| {
+                    scenario(algorithm, (size, random.u32(..size)), random.u16(1..=3), |_| bits)
+                })
+                .collect();
+            calls.push(scenario(algorithm, (size, size - 1), 4, |_| random.u8(..8)));
+            assert_accepted(&calls);
+        }
+    }
+}
+
+#[test]
+fn any_calls_can_follow_each_other() {
+    let (mut random, algorithms) = (fastrand::Rng::with_seed(2), Vec::from_iter(every_algorithm()));
+    for size in [2, 3, 4, 5, 6, 7, 8, 13, 16, 33] {
+        let mut call = |_| {
+            let algorithm = algorithms[random.usize(..algorithms.len())];
+            scenario(algorithm, (size, random.u32(..size)), random.u16(1..=3), |_| random.u8(..8))
+        };
+        assert_accepted(&Vec::from_iter((0..300).map(&mut call)));
+    }
+}
+
+#[test]
+fn every_algorithm_is_right_at_1024_ranks() {
+    for algorithm in every_algorithm() {
+        // Three rounds, so that both sides of every inbox are used and one is used again.
+        let call =
+            |root, rounds| scenario(algorithm, (1024, root), rounds, |rank| (rank % 8) as u8);
+        assert_accepted(&[call(1000, 2), call(3, 1)]);
+    }
+}
+
+#[test]
+fn a_plan_with_any_wait_removed_is_rejected() {
+    for algorithm in every_algorithm() {
+        let call = scenario(algorithm, (5, 1), 3, |_| 0);
+        for (rank, plan) in call.plans.iter().enumerate() {
+            let waits =
+                (0..plan.steps.len()).filter(|&at| matches!(plan.steps[at], Step::Wait { .. }));
+            assert!(waits.clone().count() > 0);
+            for at in waits {
+                let mut spoilt = call.clone();
+                remove_step(&mut spoilt, rank, at);
+                rejection(&spoilt, &format!("step {at} of rank {rank} removed"));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_wait_removed_together_with_its_signal_is_a_race() {
+    for algorithm in every_algorithm().filter(|&(pattern, _)| pattern != Pattern::Barrier) {
+        let mut call = scenario(algorithm, (2, 0), 3, |_| 0);
+        let last = |call: &Scenario, rank: usize, step| {
+            call.plans[rank].steps.iter().rposition(|s| *s == step)
+        };
+        let (wait, signal) =
+            (last(&call, 0, Step::Wait { from: 1 }), last(&call, 1, Step::Signal { to: 0 }));
+        remove_step(&mut call, 0, wait.unwrap());
+        remove_step(&mut call, 1, signal.unwrap());
+        let reason = rejection(&call, "a wait and its signal removed");
+        assert!(reason.contains("races"), "{algorithm:?}: {reason}");
+    }
+}
+
+#[test]
+fn a_plan_with_two_operands_regrouped_is_rejected() {
+    let reductions =
+        every_algorithm().filter(|&(pattern, a)| pattern.reduces() && a != Algorithm::Doubling);
+    for algorithm in reductions {
+        let mut call = scenario(algorithm, (4, 0), 1, |_| 0);
+        // (0+2)+(1+3)
+        call.plans[0].operands.swap(1, 2);
+        assert!(rejection(&call, "operands regrouped").contains("promised tree"));
+    }
+}
+
+#[test]
+fn doubling_with_the_furthest_neighbour_first_is_rejected() {
+    let mut call = scenario((Pattern::AllReduce, Algorithm::Doubling), (4, 0), 1, |_| 0);
+    let relabel = |rank: &mut u32| *rank = [0, 2, 1, 3][*rank as usize];
+    call.plans.swap(1, 2);
+    for plan in &mut call.plans {
+        let mut places: Vec<_> = plan.operands.iter_mut().collect();
+        for step in &mut plan.steps {
+            match step {
+                Step::Signal { to: peer } | Step::Wait { from: peer } => relabel(peer),
+                Step::Copy { from, to, .. } => places.extend([from, to]),
+                Step::Reduce { to, .. } => places.push(to),
+                _ => unreachable!(),
+            }
+        }
+        for place in places {
+            relabel(&mut place.rank);
+            if place.region == Region::Inbox {
+                relabel(&mut place.block);
+            }
+        }
+    }
+    assert!(rejection(&call, "another tree").contains("promised tree"));
+}
+
+#[test]
+fn waiting_before_signalling_is_a_deadlock() {
+    let mut call = scenario((Pattern::Barrier, Algorithm::Eager), (2, 0), 1, |_| 0);
+    call.plans.iter_mut().for_each(|plan| plan.steps.reverse());
+    assert!(rejection(&call, "waits first").contains("deadlock"));
+}
+
+#[test]
+fn a_barrier_that_skips_a_level_is_rejected() {
+    let mut call = scenario((Pattern::Barrier, Algorithm::Doubling), (4, 0), 1, |_| 0);
+    for plan in &mut call.plans {
+        plan.steps.truncate(2);
+        plan.round_steps = 2;
+    }
+    assert!(rejection(&call, "one level").contains("before all have entered"));
+}
+
+#[test]
+fn a_missing_confirm_expose_or_collect_is_rejected() {
+    let call = scenario((Pattern::AllReduce, Algorithm::TwoShot), (3, 0), 2, |_| 3);
+    for (at, step) in call.plans[1].steps.iter().enumerate() {
+        let mut spoilt = call.clone();
+        remove_step(&mut spoilt, 1, at);
+        let reason = rejection(&spoilt, &format!("{step:?} removed"));
+        assert_eq!(
+            reason.contains("unconfirmed"),
+            matches!(step, Step::Confirm { .. }),
+            "{reason}"
+        );
+    }
+}
+
+#[test]
+fn overwriting_in_place_what_peers_read_is_a_race() {
+    for pattern in [Pattern::AllReduce, Pattern::AllToAll] {
+        let mut call = scenario((pattern, Algorithm::Direct), (3, 0), 1, |_| 4);
+        call.plans.iter_mut().for_each(|plan| plan.stages_in_place = false);
+        assert!(rejection(&call, "no staging").contains("races"));
+    }
+}
