@@ -1,0 +1,79 @@
+//! What the `unsafe` forms take in place of typed buffers.
+
+use std::ffi::c_void;
+use std::ops::Range;
+
+use symheap_core::DType;
+
+/// Elements at an address, of a type chosen at run time. It owns and borrows nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawSlice {
+    pub(crate) address: usize,
+    pub(crate) len: usize,
+    pub(crate) dtype: DType,
+    /// Whether peers may write it, if it is in the heap. Never so for a Rust slice, which its owner
+    /// can still reach after a call has failed.
+    pub(crate) is_lent: bool,
+}
+
+impl RawSlice {
+    /// `len` elements from `pointer` on. It may be null if `len` is 0.
+    pub fn new(pointer: *const c_void, len: usize, dtype: DType) -> Self {
+        Self { address: pointer as usize, len, dtype, is_lent: true }
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        self.len * self.dtype.size()
+    }
+
+    pub(crate) fn part(self, range: Range<usize>) -> Self {
+        Self { address: self.address + range.start * self.dtype.size(), len: range.len(), ..self }
+    }
+
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        self.address.max(other.address)
+            < (self.address + self.bytes()).min(other.address + other.bytes())
+    }
+
+    /// Says what is wrong with the slice as the `role` of a call on `dtype`, if anything is.
+    #[inline]
+    pub(crate) fn check(self, role: &str, dtype: DType) -> Result<(), String> {
+        let size = self.dtype.size();
+        let end = self.len.checked_mul(size).and_then(|bytes| bytes.checked_add(self.address));
+        if self.dtype != dtype {
+            Err(format!("the {role} holds {}, not {dtype}", self.dtype))
+        } else if end.is_none_or(|end| end > isize::MAX as usize) {
+            Err(format!("the {role} cannot hold {} elements: memory ends before", self.len))
+        } else if self.len > 0 && (self.address == 0 || self.address & (size - 1) != 0) {
+            Err(format!(
+                "the {role} is at {:#x}, which is null or not aligned for {dtype}",
+                self.address
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The device queue on which a raw call is ordered.
+///
+/// Host memory has only [`Stream::DEFAULT`], on which a call has run by the time it returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stream(usize);
+
+impl Stream {
+    /// The default stream.
+    pub const DEFAULT: Self = Self(0);
+
+    /// A vendor's stream handle.
+    pub fn from_raw(handle: *mut c_void) -> Self {
+        Self(handle as usize)
+    }
+
+    pub(crate) fn check(self) -> Result<(), String> {
+        match self {
+            Self::DEFAULT => Ok(()),
+            _ => Err("the host driver has no streams; pass the default one".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Collective allocation: the members check their requests, and agree on an offset.
+
+use symheap_core::{DType, Error, Result};
+use symheap_heap::Block;
+use symheap_lanes::{Lease, Terms};
+use symheap_ops::{Kind, Session};
+
+use super::Team;
+use super::agree::Words;
+use crate::{Buffer, Element, Window};
+
+mod sealed {
+    pub trait Placed {
+        fn heap_offset(&self) -> usize;
+    }
+}
+
+/// A [`Buffer`] or a [`Window`].
+pub trait Allocation: sealed::Placed {}
+
+impl<A: sealed::Placed> Allocation for A {}
+
+impl<T: Element> sealed::Placed for Buffer<T> {
+    fn heap_offset(&self) -> usize {
+        self.offset()
+    }
+}
+
+impl<T: Element> sealed::Placed for Window<T> {
+    fn heap_offset(&self) -> usize {
+        self.offset()
+    }
+}
+
+const USES: [&str; 2] = ["a buffer", "a window"];
+
+/// Allocation
+impl Team {
+    /// Allocates `len` zeroed elements for collectives, at the same offset on every member.
+    ///
+    /// All members call it, with the same type and length. If they differ, or one is out of memory,
+    /// all get the error, and both the team and the heap stay usable.
+    pub fn allocate<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        let session = &mut self.turn()?.session;
+        let (mut block, bytes) = self.claim(session, T::DTYPE, len, false)?;
+        self.agree(session, Kind::Allocate, block.back(bytes).map(|()| [0; 3]))?;
+        self.agree(session, Kind::Allocate, self.reach(&block).map(|()| [0; 3]))?;
+        Ok(Buffer::new(block, len))
+    }
+
+    /// Allocates `len` zeroed elements for one-sided access, as [`allocate`](Self::allocate) does.
+    pub fn window<T: Element>(&self, len: usize) -> Result<Window<T>> {
+        let session = &mut self.turn()?.session;
+        let (mut block, bytes) = self.claim(session, T::DTYPE, len, true)?;
+        let terms = block.back(bytes).and_then(|()| Terms::new(self.lanes(), block, self.size()));
+        let offered =
+            terms.as_ref().map(|terms| [terms.words_offset() as u64, 0, 0]).map_err(Error::clone);
+        let (offers, terms) = (self.agree(session, Kind::Allocate, offered)?, terms?);
+        let members = self.members().into_iter().zip(offers.iter().map(|offer| offer[0] as usize));
+
+        let reach_words = |(rank, words)| terms.reach(self.lanes(), rank, words, self.timeout);
+        let reached =
+            self.reach(terms.block()).and_then(|()| members.clone().try_for_each(reach_words));
+        if let Err(error) = self.agree(session, Kind::Allocate, reached.map(|()| [0; 3])) {
+            // If the team failed, a peer may have got its window, and may write to ours.
+            if self.status().is_err() {
+                terms.quarantine();
+            }
+            return Err(error);
+        }
+        let offset = terms.block().offset();
+        // SAFETY: these are the members' words for this window, and we have reached them.
+        let lease = unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), members) };
+        Ok(Window::new(self.clone(), lease, offset, len))
+    }
+
+    /// Drops an allocation, and checks that every member drops the same one.
+    ///
+    /// Dropping it without this call is just as safe. After this call, though, its memory is known
+    /// to be free for the next allocation, unless a window has another handle.
+    pub fn free(&self, allocation: impl Allocation) -> Result<()> {
+        let session = &mut self.turn()?.session;
+        let offset = allocation.heap_offset() as u64;
+        drop(allocation);
+        let all = self.agree(session, Kind::Free, Ok([offset, 0, 0]))?;
+        self.expect_equal(
+            Kind::Free,
+            &all,
+            [("block", &|offset| format!("the one at offset {offset}"))],
+        )
+    }
+
+    /// A block, and the bytes asked for, at the lowest offset that is free on all members.
+    fn claim(
+        &self,
+        session: &mut Session,
+        dtype: DType,
+        len: usize,
+        is_window: bool,
+    ) -> Result<(Block, usize)> {
+        let bytes = len.saturating_mul(dtype.size());
+        let requests = self.agree(
+            session,
+            Kind::Allocate,
+            Ok([dtype as u64, bytes as u64, is_window.into()]),
+        )?;
+        self.expect_equal(
+            Kind::Allocate,
+            &requests,
+            [
+                ("dtype", &|dtype| DType::ALL[dtype as usize].to_string()),
+                ("size", &|bytes| format!("{bytes} bytes")),
+                ("use", &|is_window| USES[is_window as usize].to_owned()),
+            ],
+        )?;
+        // Only now is it certain that we know what the members dropped before this call.
+        self.lanes().reclaim();
+        let mut lowest = 0;
+        loop {
+            // Each holds its proposal, since other teams may be allocating on other threads.
+            let block = self.lanes().heap().claim(bytes, lowest);
+            let proposal =
+                block.as_ref().map(|block| [block.offset() as u64, 0, 0]).map_err(Error::clone);
+            let proposals = self.agree(session, Kind::Allocate, proposal)?;
+            if proposals.iter().all(|proposal| *proposal == proposals[0]) {
+                return Ok((block?, bytes));
+            }
+            lowest = proposals.iter().map(|proposal| proposal[0] as usize).max().unwrap_or(lowest);
+        }
+    }
+
+    /// Maps the members' counterparts of `block` now, so that no later call has to.
+    fn reach(&self, block: &Block) -> Result<()> {
+        self.members().into_iter().try_for_each(|rank| {
+            self.lanes().address(rank, block.offset(), block.span().bytes, self.timeout).map(drop)
+        })
+    }
+
+    /// Names the first of `fields`, one for each word, in which a member differs from member 0.
+    fn expect_equal<const N: usize>(
+        &self,
+        kind: Kind,
+        all: &[Words],
+        fields: [(&str, &dyn Fn(u64) -> String); N],
+    ) -> Result<()> {
+        for (word, (field, show)) in fields.into_iter().enumerate() {
+            if let Some(member) = all.iter().position(|words| words[word] != all[0][word]) {
+                let side = |member: usize| (self.group().rank_of(member), show(all[member][word]));
+                return Err(Error::mismatch(kind, field, [side(0), side(member)]));
+            }
+        }
+        Ok(())
+    }
+}

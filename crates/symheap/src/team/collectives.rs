@@ -1,0 +1,212 @@
+//! The forms in which a team runs a [`Collective`].
+
+use symheap_core::{Op, Rank, Result};
+
+use super::{Calls, Team};
+use crate::{Collective, Element, Input, Output, Pending, RawSlice, Stream};
+
+/// Defines the shorthand for one collective, and for its in-place form.
+macro_rules! shorthand {
+    ($(#[$doc:meta])* $name:ident, $(#[$in_place_doc:meta])* $in_place:ident, ($($argument:ident: $type:ty),*)) => {
+        $(#[$doc])*
+        pub fn $name<T: Element>(
+            &self,
+            input: &(impl Input<T> + ?Sized),
+            output: &mut (impl Output<T> + ?Sized),
+            $($argument: $type),*
+        ) -> Result<()> {
+            self.run(&Collective::$name($($argument),*), input, output)
+        }
+
+        $(#[$in_place_doc])*
+        pub fn $in_place<T: Element>(&self, data: &mut (impl Output<T> + ?Sized), $($argument: $type),*) -> Result<()> {
+            self.run_in_place(&Collective::$name($($argument),*), data)
+        }
+    };
+}
+
+/// Collectives. [`Collective`] gives their buffers' lengths, and has uneven counts and other options.
+impl Team {
+    /// Returns once every member has entered.
+    pub fn barrier(&self) -> Result<()> {
+        self.run::<u8>(&Collective::barrier(), &[], &mut [])
+    }
+
+    shorthand! {
+        /// Every member gets the root's `input`.
+        broadcast,
+        /// Every member's `data` becomes the root's.
+        broadcast_in_place,
+        (root: impl Into<Rank>)
+    }
+
+    shorthand! {
+        /// The root gets all inputs, combined by `op`.
+        reduce,
+        /// The root's `data` becomes that of all members, combined by `op`.
+        reduce_in_place,
+        (op: Op, root: impl Into<Rank>)
+    }
+
+    shorthand! {
+        /// Every member gets all inputs, combined by `op`.
+        all_reduce,
+        /// Every member's `data` becomes that of all, combined by `op`.
+        all_reduce_in_place,
+        (op: Op)
+    }
+
+    shorthand! {
+        /// The root gets all inputs, in rank order.
+        gather,
+        /// The root's `data` has a block for each member, and its own filled; the others' is their block.
+        gather_in_place,
+        (root: impl Into<Rank>)
+    }
+
+    shorthand! {
+        /// Every member gets all inputs, in rank order.
+        all_gather,
+        /// Each member has filled its own block of `data`, and gets the others.
+        all_gather_in_place,
+        ()
+    }
+
+    shorthand! {
+        /// Member `r` gets block `r` of the root's `input`.
+        scatter,
+        /// The root's `data` has a block for each member; the others' `data` receives theirs.
+        scatter_in_place,
+        (root: impl Into<Rank>)
+    }
+
+    shorthand! {
+        /// Member `r` gets block `r` of all inputs, combined by `op`.
+        reduce_scatter,
+        /// Each member's own block of `data` becomes that block of all, combined by `op`.
+        reduce_scatter_in_place,
+        (op: Op)
+    }
+
+    shorthand! {
+        /// Member `r` gets block `r` of every input, in rank order.
+        all_to_all,
+        /// Each member swaps block `r` of `data` with member `r`.
+        all_to_all_in_place,
+        ()
+    }
+
+    /// Runs any collective. Ranks may mix heap buffers and ordinary memory freely.
+    pub fn run<T: Element>(
+        &self,
+        collective: &Collective,
+        input: &(impl Input<T> + ?Sized),
+        output: &mut (impl Output<T> + ?Sized),
+    ) -> Result<()> {
+        // SAFETY: both are borrowed for the call, and a buffer that peers may write after a failure
+        // is quarantined.
+        self.call(|calls| unsafe {
+            self.execute(calls, collective, [input.readable()?, output.writable()?])
+        })
+    }
+
+    /// Runs any collective in place.
+    pub fn run_in_place<T: Element>(
+        &self,
+        collective: &Collective,
+        data: &mut (impl Output<T> + ?Sized),
+    ) -> Result<()> {
+        self.call(|calls| self.execute_in_place(calls, collective, data))
+    }
+
+    /// Starts any collective, which runs after the team's earlier calls while this thread goes on.
+    ///
+    /// ```
+    /// # use symheap::{Collective, Config, Op, World};
+    /// # World::threads(2, Config::new(), |world| {
+    /// let pending = world.start(&Collective::all_reduce(Op::Sum), vec![1.5_f32], vec![0.0]);
+    /// // Compute meanwhile.
+    /// let (_input, sum) = pending.wait()?;
+    /// assert_eq!(sum, [3.0]);
+    /// # Ok(()) })?; Ok::<(), symheap::Error>(())
+    /// ```
+    pub fn start<T, I, O>(&self, collective: &Collective, input: I, output: O) -> Pending<(I, O)>
+    where
+        T: Element,
+        I: Input<T> + Send + 'static,
+        O: Output<T> + Send + 'static,
+    {
+        let collective = collective.clone();
+        self.start_call((input, output), move |team, calls, (input, output)| {
+            // SAFETY: as in `run`; the job owns both.
+            unsafe { team.execute(calls, &collective, [input.readable()?, output.writable()?]) }
+        })
+    }
+
+    /// Starts any collective in place.
+    pub fn start_in_place<T: Element, O: Output<T> + Send + 'static>(
+        &self,
+        collective: &Collective,
+        data: O,
+    ) -> Pending<O> {
+        let collective = collective.clone();
+        self.start_call(data, move |team, calls, data| {
+            team.execute_in_place(calls, &collective, data)
+        })
+    }
+
+    /// Starts a barrier.
+    pub fn start_barrier(&self) -> Pending<()> {
+        self.start_call((), |team, calls, ()| {
+            team.execute_in_place::<u8>(calls, &Collective::barrier(), &mut [])
+        })
+    }
+
+    /// Runs any collective on raw memory. It is in place if the two lie as that form has them.
+    ///
+    /// # Safety
+    /// The input is readable and the output writable, and nothing else writes the one or uses the
+    /// other until the call has run. If it fails and the output is in the heap, peers may write to
+    /// the output at any later time.
+    pub unsafe fn run_raw(
+        &self,
+        collective: &Collective,
+        input: RawSlice,
+        output: RawSlice,
+        stream: Stream,
+    ) -> Result<()> {
+        self.call(|calls| {
+            stream.check().map_err(|reason| self.refusal(collective.kind, reason))?;
+            // SAFETY: passed on to the caller.
+            unsafe { self.execute(calls, collective, [input, output]) }
+        })
+    }
+
+    #[inline]
+    fn execute_in_place<T: Element>(
+        &self,
+        calls: &mut Calls,
+        collective: &Collective,
+        data: &mut (impl Output<T> + ?Sized),
+    ) -> Result<()> {
+        let buffers = collective.within(data.writable()?, self.group().me(), self.size());
+        let buffers = buffers.map_err(|reason| self.refusal(collective.kind, reason))?;
+        // SAFETY: as in `run`.
+        unsafe { self.execute(calls, collective, buffers) }
+    }
+
+    /// # Safety
+    /// As for `run_raw`.
+    unsafe fn execute(
+        &self,
+        calls: &mut Calls,
+        collective: &Collective,
+        buffers: [RawSlice; 2],
+    ) -> Result<()> {
+        match collective.bind(buffers, self.group().me(), self.size(), self.timeout) {
+            // SAFETY: `bind` has checked the lengths and the overlap; the rest is the caller's promise.
+            Ok(call) => unsafe { calls.session.run(&call) },
+            Err(reason) => Err(self.refusal(collective.kind, reason)),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Making teams.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use symheap_core::{Error, Rank, Result};
+use symheap_lanes::{Lanes, Terms};
+use symheap_ops::{Areas, Group, Kind, Layout, digest};
+
+use super::Team;
+use super::agree::Words;
+
+/// Gives each of `members` its scratch, and maps the others'. `exchange` is their all-gather.
+pub fn form_group(
+    lanes: &Arc<Lanes>,
+    (members, me): (&[Rank], usize),
+    (areas, layout): (Areas, Layout),
+    timeout: Duration,
+    mut exchange: impl FnMut(Result<Words>) -> Result<Vec<Words>>,
+) -> Result<Arc<Group>> {
+    let order = digest(members.iter().map(|rank| rank.index() as u64));
+    let scratch = lanes.allocate(areas.total, areas.cleared);
+    let terms = scratch.and_then(|scratch| Terms::new(lanes, scratch, members.len()));
+    let offer = |terms: &Terms| [terms.block().offset() as u64, terms.words_offset() as u64, order];
+    let (offers, terms) = (exchange(terms.as_ref().map(offer).map_err(Error::clone))?, terms?);
+
+    let mut places = Vec::with_capacity(members.len());
+    let reached =
+        members.iter().zip(offers).try_for_each(|(&rank, [scratch, words, their_order])| {
+            if their_order != order {
+                let sides = [(lanes.rank(), order), (rank, their_order)];
+                let sides = sides.map(|(rank, order)| (rank, format!("checksum {order:016x}")));
+                return Err(Error::mismatch("a new team", "order of the members", sides));
+            }
+            places.push((rank, scratch as usize, words as usize));
+            lanes.address(rank, scratch as usize, areas.total, timeout)?;
+            terms.reach(lanes, rank, words as usize, timeout)
+        });
+    // A peer may have heard from all in time, though we have not, and then it will use our scratch.
+    exchange(reached.map(|()| [0; 3])).inspect_err(|_| terms.quarantine())?;
+    // SAFETY: the members have agreed to these places, and we have reached them all.
+    Ok(Arc::new(unsafe { Group::new(lanes.clone(), me, &places, terms, (areas, layout)) }))
+}
+
+/// Making teams
+impl Team {
+    /// The team of these members of this one, numbered in the order given.
+    ///
+    /// Only they call it, all with the same list; the other ranks are not involved. If it fails,
+    /// this team does not.
+    ///
+    /// ```
+    /// # use symheap::{Config, Op, World};
+    /// # World::threads(3, Config::new(), |world| {
+    /// if world.rank() != 1 {
+    ///     let ends = world.subset([0, 2])?;
+    ///     let mut count = [1];
+    ///     ends.all_reduce_in_place(&mut count, Op::Sum)?;
+    ///     assert_eq!(count, [2]);
+    /// }
+    /// # Ok(()) })?; Ok::<(), symheap::Error>(())
+    /// ```
+    pub fn subset(&self, members: impl IntoIterator<Item: Into<Rank>>) -> Result<Self> {
+        const OPERATION: &str = "a new team";
+        self.lanes().heap().check_not_forked()?;
+        let (mut ranks, mut seen) = (Vec::new(), BTreeSet::new());
+        for member in members {
+            let member = self.member(OPERATION, member.into())?;
+            if !seen.insert(member) {
+                return Err(self.refusal(OPERATION, format!("rank {member} is listed twice")));
+            }
+            ranks.push(self.group().rank_of(member));
+        }
+        let occasion = digest(
+            [self.shared.id].into_iter().chain(seen.into_iter().map(|member| member as u64)),
+        );
+        self.form(&ranks, self.shared.context.next_attempt(occasion))
+    }
+
+    /// Splits the team: members that pass the same `colour` form one, ordered by `key` and then by
+    /// their rank here. All members call it.
+    pub fn split(&self, colour: u64, key: i64) -> Result<Self> {
+        let (all, sequence) = {
+            let session = &mut self.turn()?.session;
+            (self.agree(session, Kind::Split, Ok([colour, key as u64, 0]))?, session.sequence())
+        };
+        let mut members: Vec<usize> =
+            (0..self.size()).filter(|&member| all[member][0] == colour).collect();
+        members.sort_by_key(|&member| all[member][1] as i64);
+        let ranks: Vec<Rank> =
+            members.into_iter().map(|member| self.group().rank_of(member)).collect();
+        self.form(&ranks, digest([self.shared.id, sequence, colour]))
+    }
+
+    fn form(&self, members: &[Rank], id: u64) -> Result<Self> {
+        let (context, lanes) = (&self.shared.context, self.lanes());
+        let me = members.iter().position(|&rank| rank == lanes.rank());
+        let me = me.ok_or_else(|| {
+            self.refusal("a new team", "it is not one of the members; only they make this call")
+        })?;
+        let exchange = |mine| context.exchange(members, id, mine, self.timeout);
+        let shape = (Areas::for_team(members.len()), context.layout(members));
+        let group = form_group(lanes, (members, me), shape, self.timeout, exchange).inspect_err(
+            |error| {
+                // A member that comes late must not wait for us in turn.
+                if matches!(error, Error::Timeout { rank, .. } if *rank == lanes.rank()) {
+                    let _ = context.exchange(members, id, Err(error.clone()), Duration::ZERO);
+                }
+            },
+        )?;
+        Ok(Self::new(context.clone(), group, id, self.timeout))
+    }
+}

@@ -1,0 +1,261 @@
+//! Ranks that work together.
+
+mod agree;
+mod allocate;
+mod collectives;
+mod form;
+mod lobby;
+mod messages;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use symheap_core::{Error, Rank, Result, Ticket};
+use symheap_lanes::Lanes;
+use symheap_ops::plan::Algorithm;
+use symheap_ops::{Group, Messages, Options, Session, Vigil, Wait};
+
+use crate::Pending;
+use crate::background::{Poller, Queue};
+
+pub use allocate::Allocation;
+pub(crate) use form::form_group;
+pub(crate) use lobby::Context;
+pub use messages::{Envelope, Received};
+
+/// Some ranks of a world, numbered from 0, that run collectives together.
+///
+/// All members make the same collective calls in the same order. A team's calls run one at a time,
+/// in the order in which they were made or started; different teams run at once, from different
+/// threads. A clone is another handle to the same team.
+#[derive(Clone)]
+pub struct Team {
+    shared: Arc<Shared>,
+    timeout: Duration,
+}
+
+struct Shared {
+    context: Arc<Context>,
+    group: Arc<Group>,
+    /// The same on all members, and different from that of any other team.
+    id: u64,
+    calls: Mutex<Calls>,
+    messages: Messages,
+    queue: Queue,
+    poller: Poller,
+    /// For each member, the last non-blocking put or get that a link has taken.
+    unfinished: Mutex<Vec<Option<Ticket>>>,
+}
+
+/// What only the call whose turn it is may touch.
+pub(crate) struct Calls {
+    pub session: Session,
+    /// Reused, so that a fused op allocates nothing.
+    pub products: Vec<symheap_ops::Product>,
+}
+
+// SAFETY: the products' pointers mean something only during the call that sets them.
+unsafe impl Send for Calls {}
+
+impl Team {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        group: Arc<Group>,
+        id: u64,
+        timeout: Duration,
+    ) -> Self {
+        let session = Session::new(group.clone(), context.options);
+        let shared = Shared {
+            calls: Mutex::new(Calls { session, products: Vec::new() }),
+            messages: Messages::new(group.clone(), context.options.first_count),
+            unfinished: Mutex::new(vec![None; group.size()]),
+            queue: Queue::default(),
+            poller: Poller::default(),
+            context,
+            group,
+            id,
+        };
+        Self { shared: Arc::new(shared), timeout }
+    }
+
+    /// This rank's number in the team.
+    pub fn rank(&self) -> Rank {
+        Rank::new(self.group().me())
+    }
+
+    /// The number of members.
+    pub fn size(&self) -> usize {
+        self.group().size()
+    }
+
+    /// The members' ranks in the world, which is how errors name them.
+    pub fn members(&self) -> Vec<Rank> {
+        (0..self.size()).map(|member| self.group().rank_of(member)).collect()
+    }
+
+    /// The limit of each wait in calls through this handle.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// A handle to the same team with another timeout, to keep or to use for one call.
+    /// Teams and windows that are made through it inherit the timeout.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { shared: self.shared.clone(), timeout }
+    }
+
+    /// The error with which the team has failed, if it has. It never waits.
+    pub fn status(&self) -> Result<()> {
+        self.group().check()
+    }
+
+    /// The name of the link between the members, or `"mapped"` if they need none.
+    pub fn link(&self) -> &'static str {
+        self.lanes().link_name().filter(|_| !self.group().layout().all_mapped).unwrap_or("mapped")
+    }
+
+    /// The algorithm of the last collective or fused op, once the started ones have ended.
+    pub fn last_algorithm(&self) -> Option<Algorithm> {
+        self.turn().ok()?.session.last_algorithm()
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> &Arc<Group> {
+        &self.shared.group
+    }
+
+    #[inline]
+    pub(crate) fn lanes(&self) -> &Arc<Lanes> {
+        self.group().lanes()
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.shared.context.options
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
+    pub(crate) fn unfinished(&self) -> MutexGuard<'_, Vec<Option<Ticket>>> {
+        self.shared.unfinished.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// An error for this rank's bad argument.
+    #[cold]
+    pub(crate) fn refusal(&self, operation: impl ToString, reason: impl ToString) -> Error {
+        Error::argument(self.lanes().rank(), operation, reason)
+    }
+
+    /// The member that `rank` names.
+    #[inline]
+    pub(crate) fn member(&self, operation: &str, rank: Rank) -> Result<usize> {
+        match rank.index() < self.size() {
+            true => Ok(rank.index()),
+            false => Err(self.refusal(
+                operation,
+                format!("there is no rank {rank} in a team of {}", self.size()),
+            )),
+        }
+    }
+
+    /// Waits for the calls that were started before, and keeps later ones out.
+    #[inline]
+    pub(crate) fn turn(&self) -> Result<MutexGuard<'_, Calls>> {
+        // In a forked child the lock, or the queue, may wait for a thread that does not exist.
+        self.lanes().heap().check_not_forked()?;
+        self.shared.queue.wait_until_empty();
+        Ok(self.calls())
+    }
+
+    #[inline]
+    fn calls(&self) -> MutexGuard<'_, Calls> {
+        self.shared.calls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes a collective call in its turn. Any error fails the team, so that peers do not pair
+    /// their call with our next.
+    #[inline]
+    pub(crate) fn call(&self, call: impl FnOnce(&mut Calls) -> Result<()>) -> Result<()> {
+        let mut calls = self.turn()?;
+        call(&mut calls).map_err(|error| self.group().fail(error))
+    }
+
+    /// As `call`, on the team's thread.
+    pub(crate) fn start_call<B: Send + 'static>(
+        &self,
+        mut buffers: B,
+        call: impl FnOnce(&Self, &mut Calls, &mut B) -> Result<()> + Send + 'static,
+    ) -> Pending<B> {
+        let forked = self.lanes().heap().check_not_forked();
+        let entered = forked.and_then(|()| {
+            self.shared.queue.enter().map_err(|fault| fault.on(self.lanes().rank()))
+        });
+        let push = match entered {
+            Ok(push) => push,
+            Err(error) => return Pending::ended(Err(self.group().fail(error)), buffers),
+        };
+        let ((pending, promise), team) = (Pending::new(), self.clone());
+        push(Box::new(move || {
+            let mut calls = team.calls();
+            let result =
+                call(&team, &mut calls, &mut buffers).map_err(|error| team.group().fail(error));
+            drop(calls);
+            team.shared.queue.leave();
+            // Whoever waits may drop the last other handle, and expects the team to be left.
+            drop(team);
+            promise.keep(result, buffers);
+        }));
+        pending
+    }
+
+    /// Waits for `is_done` on the team's polling thread, unless it is so at once. Then, with the
+    /// outcome, `conclude` makes sure that nothing uses the buffers any more.
+    pub(crate) fn start_wait<B: Send + 'static>(
+        &self,
+        mut buffers: Box<B>,
+        wait: Wait,
+        mut is_done: impl FnMut(&Self, &mut B) -> Result<bool> + Send + 'static,
+        conclude: impl FnOnce(&Self, &mut B, Result<()>) -> Result<()> + Send + 'static,
+    ) -> Pending<B> {
+        let entered = is_done(self, &mut buffers).and_then(|is_done| {
+            let enter = || {
+                self.shared
+                    .poller
+                    .enter(self.group())
+                    .map_err(|fault| fault.on(self.lanes().rank()))
+            };
+            (!is_done).then(enter).transpose()
+        });
+        let push = match entered {
+            Ok(Some(push)) => push,
+            ended => {
+                return Pending::ended(conclude(self, &mut buffers, ended.map(drop)), *buffers);
+            }
+        };
+        let ((pending, promise), mut vigil) = (Pending::new(), Vigil::new(wait));
+        let mut running = Some((self.clone(), buffers, conclude, promise));
+        push(Box::new(move || {
+            let Some((team, buffers, ..)) = &mut running else { return true };
+            let outcome = vigil.look(team.group(), &mut || is_done(team, buffers));
+            let Some((team, mut buffers, conclude, promise)) =
+                running.take_if(|_| outcome != Ok(false))
+            else {
+                return false;
+            };
+            let result = conclude(&team, &mut buffers, outcome.map(drop));
+            drop(team);
+            promise.keep(result, *buffers);
+            true
+        }));
+        pending
+    }
+}
+
+impl fmt::Debug for Team {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Team(rank {} of {})", self.rank(), self.size())
+    }
+}

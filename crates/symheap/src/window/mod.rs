@@ -1,0 +1,247 @@
+//! Heap memory for one-sided access.
+
+mod atomics;
+mod runs;
+mod transfer;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use symheap_core::{Error, MemoryKind, Rank, Remote, Request, Result, Ticket};
+use symheap_lanes::Lease;
+use symheap_ops::{Awaited, Wait};
+
+use crate::{Element, Pending, Team};
+
+pub use atomics::Until;
+pub use runs::Runs;
+pub use transfer::Signal;
+
+/// Elements on the symmetric heap that any member of the team can read and write, on any member,
+/// without that member's help.
+///
+/// Since a peer may write at any time, a window is reached by copies, atomics and signals, not by
+/// slices. Accesses that race give a mix of old and new bytes; order them with
+/// [`put_signal`](Self::put_signal) and [`wait_until`](Self::wait_until), or with a barrier.
+///
+/// A clone is another handle to the same window. Dropping the last waits for nobody, and the memory
+/// is reused once all members have dropped theirs.
+///
+/// ```
+/// # use symheap::{Config, Signal, Until, World};
+/// # World::threads(2, Config::new(), |world| {
+/// let (data, flag) = (world.window::<f32>(2)?, world.window::<u64>(1)?);
+/// if world.rank() == 0 {
+///     data.put_signal(1, 0, &[1.5, 2.5], Signal::set(&flag, 0, 1))?;
+/// } else {
+///     flag.wait_until(0, Until::equal(1).from(0))?;
+///     assert_eq!(data.to_vec()?, [1.5, 2.5]);
+/// }
+/// # Ok(()) })?; Ok::<(), symheap::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Window<T: Element> {
+    /// Before the team, so that it is let go of before the team is left.
+    _lease: Arc<Lease>,
+    team: Team,
+    offset: usize,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> Window<T> {
+    /// The lease is of `len` elements at `offset` on every member.
+    pub(crate) fn new(team: Team, lease: Lease, offset: usize, len: usize) -> Self {
+        Self { _lease: Arc::new(lease), team, offset, len, element: PhantomData }
+    }
+
+    /// The number of elements on each member.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where it starts in the heap, in bytes.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The team whose members its operations name.
+    pub fn team(&self) -> &Team {
+        &self.team
+    }
+
+    /// A handle to the same window with another timeout, to keep or to use for one call.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { team: self.team.with_timeout(timeout), ..self.clone() }
+    }
+
+    /// The address of this rank's elements, which never changes.
+    pub fn as_ptr(&self) -> *mut T {
+        (self.team.lanes().heap().base() + self.offset) as *mut T
+    }
+
+    /// The address of a member's elements in this process, if its heap is mapped here.
+    pub fn peer_ptr(&self, peer: impl Into<Rank>) -> Result<Option<*mut T>> {
+        let rank = self.team.group().rank_of(self.team.member("a peer's pointer", peer.into())?);
+        let address = self.team.lanes().address(
+            rank,
+            self.offset,
+            self.len * size_of::<T>(),
+            self.team.timeout(),
+        )?;
+        Ok(address.map(|address| address as *mut T))
+    }
+
+    /// This rank's elements.
+    ///
+    /// # Safety
+    /// No rank writes them while the slice lives. After a failure that cannot be known.
+    pub unsafe fn as_slice(&self) -> &[T] {
+        // SAFETY: they are mapped and initialised; the rest is the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len) }
+    }
+
+    /// A copy of this rank's elements. It works after a failure too.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut data = vec![T::default(); self.len];
+        self.get(self.team.rank(), 0, &mut data).map(|()| data)
+    }
+
+    /// The member that an operation is aimed at. A rank can always read its own memory.
+    #[inline]
+    fn aim(&self, operation: &str, peer: Rank, writes: bool) -> Result<usize> {
+        let member = self.team.member(operation, peer)?;
+        if member != self.team.group().me() {
+            self.team.status()?;
+        } else if writes {
+            self.team.lanes().heap().check_not_forked()?;
+        }
+        Ok(member)
+    }
+
+    /// Where element `index` is in any member's heap, if the window reaches `len` elements on.
+    #[inline]
+    fn locate(&self, operation: &str, index: usize, len: usize) -> Result<Remote> {
+        if index.checked_add(len).is_some_and(|end| end <= self.len) {
+            return Ok(Remote {
+                kind: MemoryKind::Host,
+                offset: self.offset + index * size_of::<T>(),
+            });
+        }
+        let reason = format!(
+            "elements {index}..{} are not within a window of {}",
+            index.saturating_add(len),
+            self.len
+        );
+        Err(self.team.refusal(operation, reason))
+    }
+}
+
+/// Requests to one member that a link has taken.
+#[derive(Clone, Copy)]
+struct InFlight {
+    operation: &'static str,
+    member: usize,
+    ticket: Ticket,
+}
+
+impl Team {
+    /// Orders this rank's one-sided operations: to any one member, those made or started before the
+    /// fence take effect before those after it.
+    pub fn fence(&self) -> Result<()> {
+        // Links keep that order anyway.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        self.status()
+    }
+
+    /// Waits until the one-sided operations that this rank has started on the team's windows have
+    /// taken effect. The blocking forms have by the time they return.
+    pub fn quiet(&self) -> Result<()> {
+        self.fence()?;
+        (0..self.size()).try_for_each(|member| {
+            let ticket = self.unfinished()[member];
+            self.land(ticket.map(|ticket| InFlight { operation: "quiet", member, ticket }))
+        })
+    }
+
+    /// # Safety
+    /// The request's remote side is in a window of this team. Its local side stays valid until it
+    /// has [landed](Self::land), or [`Self::start_landing`] owns it.
+    #[inline]
+    unsafe fn post_request(
+        &self,
+        operation: &'static str,
+        member: usize,
+        request: Request,
+    ) -> Result<Option<InFlight>> {
+        // SAFETY: passed on to the caller.
+        match unsafe { self.lanes().post(self.group().rank_of(member), request, self.timeout()) } {
+            Ok(ticket) => Ok(ticket.map(|ticket| InFlight { operation, member, ticket })),
+            Err(error) => Err(self.cut(member, error)),
+        }
+    }
+
+    #[inline]
+    fn land(&self, in_flight: Option<InFlight>) -> Result<()> {
+        let Some(in_flight) = in_flight else { return Ok(()) };
+        let waited = self.group().wait(self.wait_for(in_flight), || self.has_landed(in_flight));
+        waited.map_err(|error| self.cut(in_flight.member, error))
+    }
+
+    /// `afterwards` runs once the requests have ended, and owns whatever else must outlive them.
+    fn start_landing<B: Send + 'static>(
+        &self,
+        mut buffers: Box<B>,
+        posted: Result<Option<InFlight>>,
+        afterwards: impl FnOnce(&mut B) + Send + 'static,
+    ) -> Pending<B> {
+        let Ok(Some(in_flight)) = posted else {
+            afterwards(&mut buffers);
+            return Pending::ended(posted.map(drop), *buffers);
+        };
+        let mut unfinished = self.unfinished();
+        unfinished[in_flight.member] = unfinished[in_flight.member].max(Some(in_flight.ticket));
+        drop(unfinished);
+        let has_landed = move |team: &Self, _: &mut B| team.has_landed(in_flight);
+        self.start_wait(
+            buffers,
+            self.wait_for(in_flight),
+            has_landed,
+            move |team, buffers, outcome| {
+                let outcome = outcome.map_err(|error| team.cut(in_flight.member, error));
+                afterwards(buffers);
+                outcome
+            },
+        )
+    }
+
+    fn wait_for(&self, InFlight { operation, member, .. }: InFlight) -> Wait {
+        Wait { operation, awaited: Awaited::Member(member), timeout: self.timeout() }
+    }
+
+    fn has_landed(&self, in_flight: InFlight) -> Result<bool> {
+        self.lanes().is_complete(self.group().rank_of(in_flight.member), in_flight.ticket)
+    }
+
+    /// Takes the caller's memory back from the link, which loses requests and so fails the team.
+    #[cold]
+    fn cut(&self, member: usize, error: Error) -> Error {
+        let error = self.group().fail(error);
+        self.lanes().cut(self.group().rank_of(member));
+        error
+    }
+}
+
+impl<T: Element> fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Window({} × {} at {})", self.len, T::DTYPE, self.offset)
+    }
+}

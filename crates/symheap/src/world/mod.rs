@@ -1,0 +1,91 @@
+//! The ranks of a job.
+
+mod cores;
+mod join;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use symheap_bootstrap::{Identity, MemoryStore};
+use symheap_core::{Fault, Rank, Result};
+use symheap_simd::Simd;
+
+use crate::{Config, Team};
+
+/// This rank's membership of a job. It dereferences to the [`Team`] of all ranks.
+///
+/// A process may hold several worlds. Dropping one waits for nobody; it is left once its teams and
+/// windows are dropped too.
+#[derive(Clone, Debug)]
+pub struct World(Team);
+
+impl World {
+    /// Joins the job that started this process, with the settings of the environment.
+    pub fn from_env() -> Result<Self> {
+        Self::join(Config::new())
+    }
+
+    /// Joins a job, and returns once all its ranks have. If one cannot, all get its error.
+    pub fn join(config: Config) -> Result<Self> {
+        join::join(&config).map(Self)
+    }
+
+    /// Runs `main` on `size` ranks that are threads of this process.
+    ///
+    /// Returns their results in rank order, or the error of the lowest rank that failed.
+    ///
+    /// # Panics
+    /// If `main` does.
+    pub fn threads<R: Send>(
+        size: usize,
+        config: Config,
+        main: impl Fn(Self) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        Identity::new(0, size)?;
+        let store = Arc::new(MemoryStore::new());
+        std::thread::scope(|scope| {
+            let spawn = |rank| {
+                let mut config = config.clone().store(rank, size, store.clone(), "threads");
+                config.ranks_in_process = Some(size);
+                let (thread, main) =
+                    (std::thread::Builder::new().name(format!("rank {rank}")), &main);
+                let spawned = thread.spawn_scoped(scope, move || main(Self::join(config)?));
+                spawned.map_err(|error| Fault::io("start its thread", error).on(Rank::new(rank)))
+            };
+            let ranks = (0..size).map(spawn).collect::<Result<Vec<_>>>()?;
+            // All are joined first, so that a panic is not hidden by the errors that it causes.
+            let ended = ranks
+                .into_iter()
+                .map(|rank| rank.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            ended.collect::<Vec<_>>().into_iter().collect()
+        })
+    }
+
+    /// Whether a launcher started this process as a rank, so that it should start none itself.
+    pub fn is_launched() -> Result<bool> {
+        Ok(symheap_bootstrap::launched(&crate::config::variable)?.is_some())
+    }
+
+    /// The name of the driver in use.
+    pub fn driver(&self) -> &'static str {
+        self.0.lanes().heap().driver().name()
+    }
+
+    /// The vector instructions in use.
+    pub fn simd(&self) -> Simd {
+        self.0.options().isa.simd()
+    }
+
+    /// The threads that a matmul of this rank may use.
+    pub fn matmul_threads(&self) -> usize {
+        self.0.options().threads
+    }
+}
+
+impl Deref for World {
+    type Target = Team;
+
+    fn deref(&self) -> &Team {
+        &self.0
+    }
+}

@@ -1,0 +1,3 @@
+//! A ring.
+
+fn main() {}
