@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use symheap_bootstrap::{Identity, MemoryStore};
-use symheap_core::{Fault, Rank, Result};
+use symheap_core::{Error, Fault, Rank, Result};
 use symheap_simd::Simd;
 
 use crate::{Config, Team};
@@ -32,7 +32,7 @@ impl World {
 
     /// Runs `main` on `size` ranks that are threads of this process.
     ///
-    /// Returns their results in rank order, or the error of the lowest rank that failed.
+    /// Returns their results in rank order, or the first error that is not just another's having left.
     ///
     /// # Panics
     /// If `main` does.
@@ -57,7 +57,9 @@ impl World {
             let ended = ranks
                 .into_iter()
                 .map(|rank| rank.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            ended.collect::<Vec<_>>().into_iter().collect()
+            let mut ended: Vec<_> = ended.collect();
+            ended.sort_by_key(|result| matches!(result, Err(Error::Left { .. })));
+            ended.into_iter().collect()
         })
     }
 
