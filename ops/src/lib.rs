@@ -24,6 +24,6 @@ pub use fused::{Axis, GatherMatmul, Product, ScatterMatmul, Sharding, Target};
 pub use group::{Areas, Awaited, Group, Layout, NOTICE, Vigil, Wait};
 pub use header::Kind;
 pub use messages::{Letter, Messages, Receipt};
-pub use partition::{Partition, digest};
+pub use partition::{Partition, digest, even_shard};
 pub use select::select;
 pub use session::{Options, Session};

@@ -48,6 +48,12 @@ impl Partition {
     }
 }
 
+/// A member's part of `total`, where lower members get one more if it does not divide.
+pub fn even_shard(total: usize, member: usize, size: usize) -> Range<usize> {
+    let start = |member: usize| total / size * member + (total % size).min(member);
+    start(member.min(size))..start(member.saturating_add(1).min(size))
+}
+
 /// A non-zero checksum that is the same in every build.
 pub fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
     const ODD: u64 = 0x9E37_79B9_7F4A_7C15;

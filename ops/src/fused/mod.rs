@@ -11,7 +11,7 @@ use symheap_core::{DType, named_enum};
 use symheap_matmul::Matrix;
 
 use crate::header::{Kind, Signature};
-use crate::partition::{Partition, digest};
+use crate::partition::{Partition, digest, even_shard};
 use crate::plan::Algorithm;
 
 pub use gather_matmul::GatherMatmul;
@@ -56,7 +56,7 @@ pub struct Sharding<'a> {
     pub axis: Axis,
     /// Its length within one batch.
     pub total: usize,
-    /// Each rank's part of it; `None` gives the lower ranks one more where it does not divide.
+    /// Each rank's part of it; `None` shares it out evenly.
     pub shards: Option<&'a Partition>,
     /// The matrices are stacks of this many, each sharded by rows in the same way.
     pub batches: usize,
@@ -69,8 +69,8 @@ pub struct Sharding<'a> {
 impl Sharding<'_> {
     /// The part of `member`, of `size` members.
     pub fn shard(&self, member: usize, size: usize) -> Range<usize> {
-        let start = |member: usize| self.total / size * member + (self.total % size).min(member);
-        self.shards.map_or_else(|| start(member)..start(member + 1), |shards| shards.range(member))
+        let even = || even_shard(self.total, member, size);
+        self.shards.map_or_else(even, |shards| shards.range(member))
     }
 
     /// `shared` are the two dimensions that all ranks have in common, each below 2^32.

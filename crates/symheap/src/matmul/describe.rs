@@ -31,7 +31,7 @@ impl Matmul {
     /// The algorithms that the fused ops have.
     pub const ALGORITHMS: &'static [Algorithm] = &[Algorithm::Pull, Algorithm::Staged];
 
-    /// An A of `m × k`, with the rows shared out evenly; lower ranks get one more if some are left.
+    /// An A of `m × k`, with the rows shared out as [`Team::shard`](crate::Team::shard) says.
     pub fn new(m: usize, k: usize) -> Self {
         Self {
             m,

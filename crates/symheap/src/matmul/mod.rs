@@ -3,8 +3,10 @@
 mod check;
 mod describe;
 
-use symheap_core::Result;
-use symheap_ops::{Axis, GatherMatmul, Kind, ScatterMatmul};
+use std::ops::Range;
+
+use symheap_core::{Rank, Result};
+use symheap_ops::{Axis, GatherMatmul, Kind, ScatterMatmul, even_shard};
 
 use crate::team::Calls;
 use crate::{Element, Input, Output, Pending, RawSlice, Stream, Team};
@@ -17,6 +19,19 @@ type RawProduct = Product<RawSlice, RawSlice>;
 ///
 /// Products accumulate in f32 and round once, and repeat bit for bit on one kind of CPU.
 impl Team {
+    /// The rows or columns, of `total`, that a [`Matmul`] gives `rank` unless it names the shards.
+    /// They are equal, but that lower ranks get one more if some are left over.
+    ///
+    /// ```
+    /// # use symheap::{Config, World};
+    /// # World::threads(3, Config::new(), |world| {
+    /// assert_eq!([0, 1, 2].map(|rank| world.shard(8, rank)), [0..3, 3..6, 6..8]);
+    /// # Ok(()) })?; Ok::<(), symheap::Error>(())
+    /// ```
+    pub fn shard(&self, total: usize, rank: impl Into<Rank>) -> Range<usize> {
+        even_shard(total, rank.into().index(), self.size())
+    }
+
     /// `C = gather(A) × B` for each of `products`, where `input` is this rank's shard of A.
     ///
     /// Each rank has its own weights, and gets all rows of its C. An `input` in the heap is read by
