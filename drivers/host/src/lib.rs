@@ -15,6 +15,8 @@ use symheap_core::{Chunk, Driver, Fault, Handle, MemoryKind, Span};
 
 use file::MemoryFile;
 
+pub use headroom::available as available_memory;
+
 /// Shared memory of this host.
 pub struct HostDriver {
     file: Arc<MemoryFile>,
