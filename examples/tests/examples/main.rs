@@ -1,0 +1,7 @@
+//! Runs the examples as a user would.
+
+mod bad_input;
+mod gpt2_mlp;
+mod programs;
+mod ring;
+mod tiny_model;
