@@ -1,0 +1,35 @@
+//! The sizes, in bytes, at which the library changes how it moves data.
+//!
+//! The public API hides them, so they are restated here. Were they to drift, the suite would still
+//! be right, but would aim less well.
+
+/// The most that a small-message algorithm is chosen for.
+pub const SMALL: usize = 2 << 10;
+
+/// What a round stages of a buffer that has no blocks.
+pub const WHOLE_PIECE: usize = 256 << 10;
+
+/// What a round of a small-message algorithm sends to one peer.
+pub fn inbox(ranks: usize) -> usize {
+    share(256 << 10, ranks).clamp(512, 16 << 10)
+}
+
+/// What a round stages of each rank's block.
+pub fn block_piece(ranks: usize) -> usize {
+    share(2 << 20, ranks).clamp(4 << 10, WHOLE_PIECE / 2).max(WHOLE_PIECE / ranks)
+}
+
+/// One part of a message.
+pub fn slot(ranks: usize) -> usize {
+    share(512 << 10, ranks).clamp(1 << 10, 64 << 10)
+}
+
+/// The longest message that is sent without waiting for its receiver.
+pub fn ring(ranks: usize) -> usize {
+    4 * slot(ranks)
+}
+
+fn share(bytes: usize, ranks: usize) -> usize {
+    const GRAIN: usize = 128;
+    bytes / ranks / GRAIN * GRAIN
+}

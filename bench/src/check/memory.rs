@@ -1,0 +1,208 @@
+//! The buffers of a case: on the heap or not, between guards, and reached only by copies.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use symheap::{Buffer, DType, Input, Output, RawSlice, Result, Team};
+
+use super::bits::{Bits, pack_all, poison, unpack_all};
+
+/// The most elements before a buffer. Their number varies, and with it the buffer's alignment.
+const GUARD: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placement {
+    Heap,
+    Ordinary,
+    /// Each buffer is on the heap of every other rank.
+    Mixed,
+}
+
+impl Placement {
+    pub const ALL: [Self; 3] = [Self::Heap, Self::Ordinary, Self::Mixed];
+}
+
+/// How a call is made.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Blocking,
+    Started,
+    Raw,
+}
+
+impl Form {
+    pub const ALL: [Self; 3] = [Self::Blocking, Self::Started, Self::Raw];
+}
+
+/// A `Vec` or a heap buffer.
+pub trait Store<T: Bits>: Input<T> + Output<T> + Send {
+    fn bits(&self) -> Result<Vec<u64>>;
+    fn start(&mut self) -> *mut T;
+    fn view(&self, range: Range<usize>) -> Result<Box<dyn Input<T> + '_>>;
+    fn view_mut(&mut self, range: Range<usize>) -> Result<Box<dyn Output<T> + '_>>;
+}
+
+impl<T: Bits> Store<T> for Vec<T> {
+    fn bits(&self) -> Result<Vec<u64>> {
+        Ok(unpack_all(self))
+    }
+
+    fn start(&mut self) -> *mut T {
+        self.as_mut_ptr()
+    }
+
+    fn view(&self, range: Range<usize>) -> Result<Box<dyn Input<T> + '_>> {
+        Ok(Box::new(&self[range]))
+    }
+
+    fn view_mut(&mut self, range: Range<usize>) -> Result<Box<dyn Output<T> + '_>> {
+        Ok(Box::new(&mut self[range]))
+    }
+}
+
+impl<T: Bits> Store<T> for Buffer<T> {
+    fn bits(&self) -> Result<Vec<u64>> {
+        self.to_vec()?.bits()
+    }
+
+    fn start(&mut self) -> *mut T {
+        self.as_mut_ptr()
+    }
+
+    fn view(&self, range: Range<usize>) -> Result<Box<dyn Input<T> + '_>> {
+        Ok(Box::new(self.part(range)?))
+    }
+
+    fn view_mut(&mut self, range: Range<usize>) -> Result<Box<dyn Output<T> + '_>> {
+        Ok(Box::new(self.part_mut(range)?))
+    }
+}
+
+/// Makes the arrays of one case. All members of the team make theirs in the same order.
+pub struct Memory {
+    pub team: Team,
+    /// This rank by itself.
+    pub alone: Team,
+    pub placement: Placement,
+    pub form: Form,
+    pub rng: Rng,
+}
+
+impl Memory {
+    /// An array within a symmetric allocation. No member's is longer than `longest`.
+    pub fn symmetric<T: Bits>(&mut self, bits: &[u64], longest: usize) -> Result<Array<T>> {
+        // A started call takes a whole buffer, whose length may differ from rank to rank.
+        if self.form == Form::Started || self.placement == Placement::Ordinary {
+            return self.local(bits);
+        }
+        let buffer = self.team.allocate(longest + 2 * GUARD)?;
+        let (is_on_heap, layout) = self.lay_out(bits);
+        layout.fill(is_on_heap.then_some(buffer))
+    }
+
+    /// An array that this rank allocates by itself.
+    pub fn local<T: Bits>(&mut self, bits: &[u64]) -> Result<Array<T>> {
+        let (is_on_heap, layout) = self.lay_out(bits);
+        let buffer = is_on_heap.then(|| self.alone.allocate(layout.len())).transpose()?;
+        layout.fill(buffer)
+    }
+
+    fn lay_out<'a>(&mut self, bits: &'a [u64]) -> (bool, Layout<'a>) {
+        let (rank, random) = (self.team.rank().index(), self.rng.usize(..1 << 20));
+        let is_on_heap = match self.placement {
+            Placement::Mixed => (rank + random).is_multiple_of(2),
+            placement => placement == Placement::Heap,
+        };
+        let (before, after) = match self.form {
+            Form::Started => (0, 0),
+            _ => (1 + (rank + random / 2) % GUARD, GUARD),
+        };
+        (is_on_heap, Layout { before, bits, after })
+    }
+}
+
+struct Layout<'a> {
+    before: usize,
+    bits: &'a [u64],
+    after: usize,
+}
+
+impl Layout<'_> {
+    fn len(&self) -> usize {
+        self.before + self.bits.len() + self.after
+    }
+
+    fn fill<T: Bits>(&self, buffer: Option<Buffer<T>>) -> Result<Array<T>> {
+        let range = self.before..self.before + self.bits.len();
+        let len = buffer.as_ref().map_or(self.len(), Buffer::len);
+        let mut elements = vec![T::pack(poison(T::DTYPE)); len];
+        elements[range.clone()].copy_from_slice(&pack_all(self.bits));
+        let store: Box<dyn Store<T>> = match buffer {
+            Some(mut buffer) => buffer.write(0, &elements).map(|()| Box::new(buffer))?,
+            None => Box::new(elements),
+        };
+        Ok(Array { store, range })
+    }
+}
+
+/// One buffer of a call, and the guards around it.
+pub struct Array<T: Bits> {
+    store: Box<dyn Store<T>>,
+    range: Range<usize>,
+}
+
+impl<T: Bits> Array<T> {
+    pub fn input(&self) -> Result<Box<dyn Input<T> + '_>> {
+        self.store.view(self.range.clone())
+    }
+
+    pub fn output(&mut self) -> Result<Box<dyn Output<T> + '_>> {
+        self.store.view_mut(self.range.clone())
+    }
+
+    pub fn raw(&mut self) -> RawSlice {
+        self.raw_part(0..self.range.len())
+    }
+
+    pub fn raw_part(&mut self, part: Range<usize>) -> RawSlice {
+        let start = self.store.start().wrapping_add(self.range.start + part.start);
+        RawSlice::new(start.cast(), part.len(), T::DTYPE)
+    }
+
+    /// Hands the memory to a started call, until it is [restored](Self::restore).
+    pub fn lend(&mut self) -> Box<dyn Store<T>> {
+        std::mem::replace(&mut self.store, Box::new(Vec::new()))
+    }
+
+    pub fn restore(&mut self, store: Box<dyn Store<T>>) {
+        self.store = store;
+    }
+
+    pub fn image(&self) -> Result<Image> {
+        Ok(Image { dtype: T::DTYPE, all: self.store.bits()?, range: self.range.clone() })
+    }
+}
+
+/// A copy of an array and its guards.
+pub struct Image {
+    pub dtype: DType,
+    all: Vec<u64>,
+    range: Range<usize>,
+}
+
+impl Image {
+    pub fn of<T: Bits>(elements: &[T]) -> Self {
+        Self { dtype: T::DTYPE, all: unpack_all(elements), range: 0..elements.len() }
+    }
+
+    pub fn elements(&self) -> &[u64] {
+        &self.all[self.range.clone()]
+    }
+
+    /// The first guard that was overwritten: its index, counted from the first element, and bits.
+    pub fn broken_guard(&self) -> Option<(isize, u64)> {
+        let mut guards = (0..self.range.start).chain(self.range.end..self.all.len());
+        let index = guards.find(|&index| self.all[index] != poison(self.dtype))?;
+        Some((index as isize - self.range.start as isize, self.all[index]))
+    }
+}

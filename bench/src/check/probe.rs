@@ -1,0 +1,92 @@
+//! What a check works with: a team of its own, shared randomness, and ways to record what it finds.
+
+use std::fmt::{Debug, Display};
+
+use fastrand::Rng;
+use symheap::{DType, Result, Team};
+
+use super::bits::{poison, show};
+use super::memory::{Form, Image, Memory, Placement};
+use super::tally::Tally;
+use super::values::Values;
+
+/// A wrong result is recorded and the check goes on, so that all ranks keep making the same calls.
+pub struct Probe<'a> {
+    pub team: Team,
+    pub me: usize,
+    pub size: usize,
+    /// All ranks draw the same numbers from it, as long as no draw depends on the rank.
+    pub rng: Rng,
+    alone: Team,
+    tally: &'a mut Tally,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(world: &Team, seed: u64, tally: &'a mut Tally) -> Result<Self> {
+        let (me, size) = (world.rank().index(), world.size());
+        let (team, alone) = (world.subset(0..size)?, world.subset([me])?);
+        Ok(Self { team, me, size, rng: Rng::with_seed(seed), alone, tally })
+    }
+
+    /// Starts a case. All ranks start the same ones, even those in which they have no part.
+    pub fn begin(&mut self, case: impl Display) {
+        self.tally.begin(case.to_string());
+    }
+
+    pub fn pick<V: Copy>(&mut self, choices: &[V]) -> V {
+        pick(&mut self.rng, choices)
+    }
+
+    pub fn values(&mut self, dtype: DType) -> Values {
+        Values::new(&mut self.rng, dtype, self.size)
+    }
+
+    /// The ranks `shift` after this one and `shift` before it, around the ring.
+    pub fn neighbours(&self, shift: usize) -> (usize, usize) {
+        let shift = shift % self.size;
+        ((self.me + shift) % self.size, (self.me + self.size - shift) % self.size)
+    }
+
+    pub fn memory(&mut self, placement: Placement, form: Form) -> Memory {
+        let rng = self.rng.fork();
+        self.memory_of(&self.team, placement, form, rng)
+    }
+
+    /// For a case on another team, which leaves the shared randomness alone.
+    pub fn memory_of(&self, team: &Team, placement: Placement, form: Form, rng: Rng) -> Memory {
+        Memory { team: team.clone(), alone: self.alone.clone(), placement, form, rng }
+    }
+
+    pub fn fail(&mut self, what: impl Display) {
+        self.tally.fail(what);
+    }
+
+    pub fn expect<V: PartialEq + Debug>(&mut self, role: &str, found: V, expected: V) {
+        if found != expected {
+            self.fail(format_args!("{role} is {found:?}, not {expected:?}"));
+        }
+    }
+
+    /// Compares an array bit for bit, and looks at its guards.
+    pub fn compare(&mut self, role: &str, image: &Image, expected: &[u64]) {
+        let found = image.elements();
+        if found.len() != expected.len() {
+            self.expect(&format!("the length of {role}"), found.len(), expected.len());
+        } else if let Some(index) = found.iter().zip(expected).position(|(a, b)| a != b) {
+            let [found, expected] = [found, expected].map(|bits| show(image.dtype, bits[index]));
+            self.fail(format_args!("element {index} of {role} is {found}, not {expected}"));
+        }
+        self.check_guards(role, image);
+    }
+
+    pub fn check_guards(&mut self, role: &str, image: &Image) {
+        if let Some((index, bits)) = image.broken_guard() {
+            let [found, guard] = [bits, poison(image.dtype)].map(|bits| show(image.dtype, bits));
+            self.fail(format_args!("element {index}, outside {role}, is {found}, not {guard}"));
+        }
+    }
+}
+
+pub fn pick<V: Copy>(rng: &mut Rng, choices: &[V]) -> V {
+    choices[rng.usize(..choices.len())]
+}
