@@ -1,0 +1,192 @@
+//! The command line of `symheap bench`.
+
+use std::iter::successors;
+
+use symheap::{Algorithm, DType, Op};
+use symheap_core::{named_enum, parse_bytes};
+
+use super::operation::Operation;
+use super::shape::Shape;
+use crate::ranks::Ranks;
+use crate::stop::Stop;
+
+// The defaults are those of peers/run.
+const SIZES: [usize; 8] = [8, 64, 1 << 10, 16 << 10, 256 << 10, 1 << 20, 4 << 20, 64 << 20];
+const SHAPES: [Shape; 3] = [
+    Shape { m: 1024, n: 1536, k: 768 },
+    Shape { m: 128, n: 1536, k: 768 },
+    Shape { m: 2048, n: 1024, k: 2048 },
+];
+
+const AFTER_HELP: &str = "\
+Operations:
+  all-reduce, all-gather, reduce-scatter, all-to-all, reduce    out of place
+  broadcast, barrier                                            the root, rank 0, copies nothing
+  put, get, fetch-add, put-signal (half a ping-pong)            between ranks 0 and 1
+  all-gather-matmul, matmul-reduce-scatter                      beside the unfused pair
+
+A size is the bytes of the full, larger buffer, rounded down to whole elements for each rank; K, M
+and G are powers of 1024. A time is the median of 7 batches, each the slowest rank's mean per call.
+Every result is checked, and any wrong element makes the exit status 1.
+
+Examples:
+  symheap bench all-reduce -n 4
+  symheap bench all-gather reduce-scatter -b 1K -e 16M -f 4 --dtype bf16 --csv
+  symheap bench all-gather-matmul --shape 512x1536x768 --algorithm staged
+  symheap run -n 8 --bind symheap bench all-reduce --sizes 8,4M --json";
+
+named_enum! {
+    pub enum Buffers as "the kind of buffers" {
+        Heap = "heap",
+        User = "user",
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// What to time; see below
+    #[arg(required = true, value_name = "OP", value_delimiter = ',')]
+    pub operations: Vec<Operation>,
+
+    #[command(flatten)]
+    pub ranks: Ranks,
+
+    /// The sizes [default: 8,64,1K,16K,256K,1M,4M,64M]
+    #[arg(long, value_name = "BYTES,...", value_delimiter = ',', value_parser = parse_size)]
+    #[arg(conflicts_with_all = ["min_bytes", "max_bytes", "factor"])]
+    sizes: Vec<usize>,
+
+    /// The first size of a sweep [default: 8]
+    #[arg(short = 'b', long, value_name = "BYTES", value_parser = parse_size)]
+    min_bytes: Option<usize>,
+
+    /// The size that a sweep does not exceed [default: 64M]
+    #[arg(short = 'e', long, value_name = "BYTES", value_parser = parse_size)]
+    max_bytes: Option<usize>,
+
+    /// The factor between the sizes of a sweep [default: 2]
+    #[arg(short = 'f', long, value_name = "F", value_parser = |text: &str| at_least(2, text))]
+    factor: Option<usize>,
+
+    /// One rank's matmul; repeatable [default: 1024x1536x768,128x1536x768,2048x1024x2048]
+    #[arg(long = "shape", value_name = "MxNxK", value_delimiter = ',')]
+    shapes: Vec<Shape>,
+
+    /// f64, f32, f16, bf16, i8, u8, i16, u16, i32, u32, i64 or u64
+    #[arg(long, value_name = "TYPE", default_value = "f32")]
+    pub dtype: DType,
+
+    /// The reduction: sum, avg, product, min, max, and, or, xor
+    #[arg(long, value_name = "NAME", default_value = "sum")]
+    pub op: Op,
+
+    /// heap, or user for ordinary allocations
+    #[arg(long, value_name = "KIND", default_value = "heap")]
+    pub buffers: Buffers,
+
+    /// eager, doubling, tree, direct or two-shot; pull or staged for a matmul [default: by size]
+    #[arg(long, value_name = "NAME")]
+    pub algorithm: Option<Algorithm>,
+
+    /// The calls in a batch [default: as many as take 10 ms]
+    #[arg(long, value_name = "I", value_parser = |text: &str| at_least(1, text))]
+    pub iters: Option<usize>,
+
+    /// Print one JSON object a line
+    #[arg(long, conflicts_with = "csv")]
+    pub json: bool,
+
+    /// Print CSV, with the keys of the JSON as columns
+    #[arg(long)]
+    pub csv: bool,
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    const LARGEST: usize = 1 << 40;
+    match parse_bytes("a size", text).map_err(|error| error.to_string())? {
+        bytes @ ..=LARGEST => Ok(bytes),
+        _ => Err("use a size of at most 1T".to_owned()),
+    }
+}
+
+fn at_least(least: usize, text: &str) -> Result<usize, String> {
+    let number = text.trim().parse().ok().filter(|&number| number >= least);
+    number.ok_or_else(|| format!("use a whole number of at least {least}"))
+}
+
+impl Args {
+    pub fn sizes(&self) -> Vec<usize> {
+        match self.sweep() {
+            Some((first, last, factor)) => successors(Some(first), |size| size.checked_mul(factor))
+                .take_while(|&size| size <= last)
+                .collect(),
+            None if self.sizes.is_empty() => SIZES.into(),
+            None => self.sizes.clone(),
+        }
+    }
+
+    pub fn shapes(&self) -> &[Shape] {
+        if self.shapes.is_empty() { &SHAPES } else { &self.shapes }
+    }
+
+    /// The first size, the last and the factor.
+    fn sweep(&self) -> Option<(usize, usize, usize)> {
+        self.min_bytes.or(self.max_bytes).or(self.factor)?;
+        let first = self.min_bytes.unwrap_or(SIZES[0]);
+        Some((first, self.max_bytes.unwrap_or(64 << 20), self.factor.unwrap_or(2)))
+    }
+
+    /// Refuses flags that make no sense together, or on this many ranks.
+    pub fn validate(&self, ranks: usize) -> Result<(), Stop> {
+        let each = |&operation| self.validate_for(operation, ranks);
+        self.operations.iter().try_for_each(each).and(self.validate_flags()).map_err(Stop::Usage)
+    }
+
+    fn validate_flags(&self) -> Result<(), String> {
+        let Self { op, dtype, .. } = self;
+        let any = |is_so: fn(Operation) -> bool| self.operations.iter().copied().any(is_so);
+        let has_sizes = self.sweep().is_some() || !self.sizes.is_empty();
+        Err(match self.sweep() {
+            Some((0, ..)) => "a sweep cannot grow from 0: use -b 1 or more".to_owned(),
+            Some((first, last, _)) if first > last => {
+                format!("-b is {first} bytes, above the {last} of -e: lower -b or raise -e")
+            }
+            _ if !op.supports(*dtype) => {
+                format!("--op {op} is for integers, not {dtype}: use a type such as --dtype u32")
+            }
+            _ if *op != Op::Sum && !any(Operation::reduces) => {
+                format!("--op {op} is for all-reduce, reduce-scatter and reduce: leave it out")
+            }
+            _ if !self.shapes.is_empty() && !any(Operation::is_matmul) => {
+                "--shape is for the matmuls: use --sizes for the other operations".to_owned()
+            }
+            _ if has_sizes && any(Operation::is_matmul) && !any(Operation::is_sized) => {
+                "a matmul has no size in bytes: use --shape MxNxK".to_owned()
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    fn validate_for(&self, operation: Operation, ranks: usize) -> Result<(), String> {
+        let (dtype, offered) = (self.dtype, operation.algorithms());
+        Err(match self.algorithm {
+            Some(_) if offered.is_empty() => {
+                format!("{operation} has no choice of algorithm: leave --algorithm out")
+            }
+            Some(algorithm) if !offered.contains(&algorithm) => {
+                let names: Vec<_> = offered.iter().map(|offer| offer.name()).collect();
+                format!("{operation} has no {algorithm} algorithm: use one of {}", names.join(", "))
+            }
+            _ if operation.is_pairwise() && ranks < 2 => {
+                format!("{operation} runs between two ranks, and there is one: use -n 2")
+            }
+            _ if operation.is_matmul()
+                && !matches!(dtype, DType::F32 | DType::F16 | DType::Bf16) =>
+            {
+                format!("{operation} has no {dtype}: use --dtype f32, f16 or bf16")
+            }
+            _ => return Ok(()),
+        })
+    }
+}

@@ -1,0 +1,202 @@
+//! `symheap bench`: decides what to measure, and hands each measurement to its kind's module.
+
+mod args;
+mod collective;
+mod factors;
+mod matmul;
+mod memory;
+mod number;
+mod operation;
+mod pages;
+mod pairwise;
+mod report;
+mod row;
+mod shape;
+mod table;
+mod timing;
+mod values;
+
+use symheap::{Algorithm, Bf16, Buffer, Collective, DType, F16, World};
+
+pub use args::Args;
+use args::Buffers;
+use number::Number;
+use operation::Operation;
+use pages::Pages;
+use report::Report;
+use row::Row;
+use shape::Shape;
+use timing::Timer;
+use values::Values;
+
+use crate::Invocation;
+use crate::output::note;
+use crate::progress::Progress;
+use crate::stop::{FAILURE, SUCCESS, Stop, together};
+
+/// How much one call does.
+#[derive(Clone, Copy)]
+enum Work {
+    /// The elements of the full buffer.
+    Elements(usize),
+    Matmul(Shape),
+}
+
+#[derive(Clone, Copy, Default)]
+struct Measured {
+    algorithm: Option<Algorithm>,
+    time_us: f64,
+    wrong: u64,
+    /// For a fused op: the collective and the matmul, one after the other.
+    unfused_us: f64,
+    /// For a fused op: the matmul alone.
+    matmul_us: f64,
+}
+
+impl Measured {
+    fn new(time_us: f64, wrong: u64) -> Self {
+        Self { time_us, wrong, ..Self::default() }
+    }
+}
+
+pub fn main(args: &Args, invocation: &Invocation) -> Result<u8, Stop> {
+    args.ranks.run(invocation, |ranks| args.validate(ranks), |world| run(world, args))
+}
+
+fn run(world: &World, args: &Args) -> Result<u8, Stop> {
+    let benches = args.operations.iter().map(|&operation| Bench { world, args, operation });
+    let steps: Vec<(Bench, Work)> =
+        benches.flat_map(|bench| bench.plan().into_iter().map(move |work| (bench, work))).collect();
+    let mut report = together(world, Report::start(world, args))?;
+    let (progress, mut all_wrong) = (Progress::new(steps.len(), world.rank() == 0), 0);
+    for (bench, work) in steps {
+        progress.start_step(match work {
+            Work::Elements(count) => format!("{} of {count} elements", bench.operation),
+            Work::Matmul(shape) => format!("{} of {shape}", bench.operation),
+        });
+        let row = bench.row(work)?;
+        all_wrong += row.measured.wrong;
+        together(world, progress.finish_step(|| report.add(&row)))?;
+    }
+    drop(progress);
+    if all_wrong > 0 && world.rank() == 0 {
+        note(format!("{all_wrong} elements were wrong; `symheap check` narrows down the cause"));
+    }
+    together(world, report.finish())?;
+    Ok(if all_wrong == 0 { SUCCESS } else { FAILURE })
+}
+
+/// One operation, as one rank measures it.
+#[derive(Clone, Copy)]
+struct Bench<'a> {
+    world: &'a World,
+    args: &'a Args,
+    operation: Operation,
+}
+
+impl<'a> Bench<'a> {
+    fn plan(&self) -> Vec<Work> {
+        let Self { world, args, operation } = *self;
+        let blocks = if operation.is_sharded() { world.size() } else { 1 };
+        let whole_elements = |bytes: usize| {
+            let count = bytes / args.dtype.size() / blocks * blocks;
+            if count == 0 && world.rank() == 0 {
+                let least = blocks * args.dtype.size();
+                note(format!(
+                    "skipping {operation} of {bytes} bytes: a whole {} for each rank takes {least}",
+                    args.dtype
+                ));
+            }
+            (count > 0).then_some(Work::Elements(count))
+        };
+        match operation {
+            Operation::Barrier => vec![Work::Elements(0)],
+            Operation::FetchAdd => vec![Work::Elements(1)],
+            _ if operation.is_matmul() => args.shapes().iter().copied().map(Work::Matmul).collect(),
+            _ => args.sizes().into_iter().filter_map(whole_elements).collect(),
+        }
+    }
+
+    fn row(&self, work: Work) -> Result<Row<'a>, Stop> {
+        let Self { world, args, operation } = *self;
+        let collective = operation.collective(args.op);
+        let collective =
+            collective.map(|it| args.algorithm.into_iter().fold(it, Collective::algorithm));
+        let (dtype, mut measured) = match (operation, work, collective.as_ref()) {
+            (Operation::Barrier, _, Some(barrier)) => (None, self.barrier(barrier)?),
+            (Operation::FetchAdd, ..) => (Some(DType::I64), self.fetch_add()?),
+            (_, Work::Elements(count), collective) => {
+                (Some(args.dtype), self.sized(collective, count)?)
+            }
+            (_, Work::Matmul(shape), _) => (Some(args.dtype), self.fused(shape)?),
+        };
+        // Summed here, so that the count does not depend on the reductions that it judges.
+        let mut wrong = vec![0; world.size()];
+        world.all_gather(&[measured.wrong], &mut wrong)?;
+        measured.wrong = wrong.iter().sum();
+        Ok(Row { world, operation, dtype, buffers: args.buffers, work, measured })
+    }
+
+    fn sized(&self, collective: Option<&Collective>, count: usize) -> Result<Measured, Stop> {
+        let measure = match self.args.dtype {
+            DType::F64 => Self::sized_as::<f64>,
+            DType::F32 => Self::sized_as::<f32>,
+            DType::F16 => Self::sized_as::<F16>,
+            DType::Bf16 => Self::sized_as::<Bf16>,
+            DType::I8 => Self::sized_as::<i8>,
+            DType::U8 => Self::sized_as::<u8>,
+            DType::I16 => Self::sized_as::<i16>,
+            DType::U16 => Self::sized_as::<u16>,
+            DType::I32 => Self::sized_as::<i32>,
+            DType::U32 => Self::sized_as::<u32>,
+            DType::I64 => Self::sized_as::<i64>,
+            DType::U64 => Self::sized_as::<u64>,
+            other => return Err(untimed(other)),
+        };
+        measure(self, collective, count)
+    }
+
+    fn sized_as<T: Number>(
+        &self,
+        collective: Option<&Collective>,
+        count: usize,
+    ) -> Result<Measured, Stop> {
+        match (collective, self.args.buffers) {
+            (Some(collective), Buffers::Heap) => self.collective::<T, Buffer<T>>(collective, count),
+            (Some(collective), Buffers::User) => self.collective::<T, Pages<T>>(collective, count),
+            (None, Buffers::Heap) => self.transfer::<T, Buffer<T>>(count),
+            (None, Buffers::User) => self.transfer::<T, Pages<T>>(count),
+        }
+    }
+
+    fn fused(&self, shape: Shape) -> Result<Measured, Stop> {
+        let measure = match self.args.dtype {
+            DType::F32 => Self::fused_as::<f32>,
+            DType::F16 => Self::fused_as::<F16>,
+            DType::Bf16 => Self::fused_as::<Bf16>,
+            other => return Err(untimed(other)),
+        };
+        measure(self, shape)
+    }
+
+    fn fused_as<T: Number>(&self, shape: Shape) -> Result<Measured, Stop> {
+        match (self.operation == Operation::AllGatherMatmul, self.args.buffers) {
+            (true, Buffers::Heap) => self.all_gather_matmul::<T, Buffer<T>>(shape),
+            (true, Buffers::User) => self.all_gather_matmul::<T, Pages<T>>(shape),
+            (false, Buffers::Heap) => self.matmul_reduce_scatter::<T, Buffer<T>>(shape),
+            (false, Buffers::User) => self.matmul_reduce_scatter::<T, Pages<T>>(shape),
+        }
+    }
+
+    fn timer(&self) -> Timer<'_> {
+        Timer { team: self.world, calls: self.args.iters }
+    }
+
+    fn values(&self) -> Values {
+        Values::new(self.operation, self.args.op, self.world.size())
+    }
+}
+
+fn untimed(dtype: DType) -> Stop {
+    Stop::Usage(format!("{dtype} cannot be timed here: use another --dtype"))
+}

@@ -1,0 +1,78 @@
+//! The measuring method. It is that of `peers/bench.h`, so that the figures compare.
+
+use std::time::Instant;
+
+use symheap::{Op, Team};
+
+use crate::stop::Stop;
+
+pub const BATCHES: usize = 7;
+const BATCH_SECONDS: f64 = 0.01;
+const MOST_GROWTH: f64 = 16.0;
+
+/// Makes so many back-to-back calls of the variant with this index.
+type Batch<'a> = dyn FnMut(usize, usize) -> Result<(), Stop> + 'a;
+
+pub struct Timer<'a> {
+    pub team: &'a Team,
+    /// The calls in a batch, if the warm-up is not to decide.
+    pub calls: Option<usize>,
+}
+
+impl Timer<'_> {
+    /// Microseconds per call. It is generic so that the loop calls `call` directly.
+    pub fn time(&self, mut call: impl FnMut() -> symheap::Result<()>) -> Result<f64, Stop> {
+        let [micros] = self.time_in_turn(&mut |_, calls| Ok(repeat(calls, &mut call)?))?;
+        Ok(micros)
+    }
+
+    /// Microseconds per call of each of `N` variants, which take turns so that drift hits all alike.
+    pub fn time_in_turn<const N: usize>(&self, batch: &mut Batch) -> Result<[f64; N], Stop> {
+        let mut calls = [0; N];
+        for (variant, calls) in calls.iter_mut().enumerate() {
+            *calls = self.warm_up(batch, variant)?;
+        }
+        let mut micros = [(); N].map(|()| Vec::with_capacity(BATCHES));
+        for variant in (0..N).cycle().take(N * BATCHES) {
+            let seconds = self.time_batch(batch, variant, calls[variant])?;
+            micros[variant].push(1e6 * seconds / calls[variant] as f64);
+        }
+        Ok(micros.map(|mut micros| {
+            micros.sort_by(f64::total_cmp);
+            micros[BATCHES / 2]
+        }))
+    }
+
+    /// Gives the calls in a batch. It takes two long batches in a row to settle that, so that one
+    /// stall cannot leave the batches too short.
+    fn warm_up(&self, batch: &mut Batch, variant: usize) -> Result<usize, Stop> {
+        if let Some(calls) = self.calls {
+            return self.time_batch(batch, variant, calls).map(|_| calls);
+        }
+        let (mut calls, mut long_batches) = (1, 0);
+        while long_batches < 2 {
+            let seconds = self.time_batch(batch, variant, calls)?;
+            if seconds >= BATCH_SECONDS {
+                long_batches += 1;
+            } else {
+                let growth = MOST_GROWTH.min(1.2 * BATCH_SECONDS / seconds);
+                (calls, long_batches) = ((calls as f64 * growth) as usize + 1, 0);
+            }
+        }
+        Ok(calls)
+    }
+
+    /// The seconds that the slowest rank took.
+    fn time_batch(&self, batch: &mut Batch, variant: usize, calls: usize) -> Result<f64, Stop> {
+        self.team.barrier()?;
+        let start = Instant::now();
+        batch(variant, calls)?;
+        let mut seconds = [start.elapsed().as_secs_f64()];
+        self.team.all_reduce_in_place(&mut seconds, Op::Max)?;
+        Ok(seconds[0])
+    }
+}
+
+pub fn repeat<E>(calls: usize, mut call: impl FnMut() -> Result<(), E>) -> Result<(), E> {
+    (0..calls).try_for_each(|_| call())
+}

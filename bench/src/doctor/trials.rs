@@ -1,0 +1,128 @@
+//! Findings that come from really joining a world.
+
+use std::collections::BTreeMap;
+use std::process::Stdio;
+use std::time::Duration;
+
+use symheap::{Config, DriverChoice, Error, LinkChoice, Simd, World};
+
+use super::{Finding, Kind};
+use crate::Program;
+use crate::settings::Settings;
+
+const TIMEOUT_SECONDS: u64 = 30;
+
+/// Sets in a `Config` what a variable would, to a value that always works.
+type Override = fn(Config) -> Config;
+
+/// The variables that the library reads.
+const VARIABLES: [(&str, Override); 6] = [
+    ("SYMHEAP_DRIVER", |config| config.driver(DriverChoice::Auto)),
+    ("SYMHEAP_LINK", |config| config.link(LinkChoice::Auto)),
+    ("SYMHEAP_TIMEOUT", |config| config.timeout(Duration::from_secs(TIMEOUT_SECONDS))),
+    ("SYMHEAP_HEAP_LIMIT", |config| config.heap_limit(64 << 20)),
+    ("SYMHEAP_THREADS", |config| config.threads(1)),
+    ("SYMHEAP_SIMD", |config| config.simd(Simd::Portable)),
+];
+
+/// Those of the launcher and of the peer benchmarks.
+const OTHER_VARIABLES: [&str; 2] = ["SYMHEAP_JOB", "SYMHEAP_PEERS"];
+
+/// A world of one that heeds no variable but `heeded`, so that a failure has one cause.
+fn isolated(heeded: Option<&str>) -> Config {
+    let overrides = VARIABLES.iter().filter(|(name, _)| Some(*name) != heeded);
+    overrides.fold(Config::new().alone(), |config, (_, set)| set(config))
+}
+
+fn join(config: Config) -> Result<World, String> {
+    World::join(config).map_err(|error| match error {
+        Error::Unavailable { reason, .. } => reason,
+        other => other.to_string(),
+    })
+}
+
+pub fn drivers() -> Vec<Finding> {
+    let trials: Vec<_> = DriverChoice::ALL
+        .iter()
+        .map(|&choice| (choice, join(isolated(None).driver(choice)).map(|world| world.driver())))
+        .collect();
+    let usable =
+        trials.iter().filter(|(choice, trial)| *choice != DriverChoice::Auto && trial.is_ok());
+    let why = if usable.count() == 1 { "the only" } else { "the best" };
+    let finding = |(choice, trial): (_, Result<_, _>)| {
+        let detail = trial.map(|driver| match choice {
+            DriverChoice::Auto => format!("picks {driver}, {why} usable driver"),
+            _ => "a world of one joined with it".to_owned(),
+        });
+        Finding::new(Kind::Driver, choice, detail)
+    };
+    trials.into_iter().map(finding).collect()
+}
+
+pub fn links() -> impl Iterator<Item = Finding> {
+    LinkChoice::ALL.iter().map(|&choice| {
+        let detail = join(isolated(None).link(choice)).map(|world| match choice {
+            LinkChoice::Auto => {
+                format!("picks {}, since ranks that share memory need no link", world.link())
+            }
+            _ => "a world of one joined with it".to_owned(),
+        });
+        Finding::new(Kind::Link, choice, detail)
+    })
+}
+
+/// Whether two processes can map each other's heaps, which a world of one does not show.
+pub fn sharing(program: &Program) -> Finding {
+    let mut bench = program.command();
+    bench.args(["bench", "put", "-n", "2", "--sizes", "64K", "--iters", "1", "--json"]);
+    bench.args(["--timeout", &TIMEOUT_SECONDS.to_string()]).stdin(Stdio::null());
+    for name in VARIABLES.iter().map(|(name, _)| *name).chain(["RANK", "WORLD_SIZE"]) {
+        bench.env_remove(name);
+    }
+    let output = bench.output().map_err(|error| format!("cannot start the ranks: {error}"));
+    let detail = output.and_then(|output| {
+        let row: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        let errors = String::from_utf8_lossy(&output.stderr);
+        match row["link"].as_str().filter(|_| output.status.success()) {
+            Some("mapped") => Ok("one process wrote into another's heap".to_owned()),
+            Some(link) => Err(format!("they cannot map each other's heaps, and use {link}")),
+            None => Err(errors.lines().next().map_or_else(
+                || format!("their job ended with {}", output.status),
+                |first| first.trim_start_matches("symheap: ").to_owned(),
+            )),
+        }
+    });
+    Finding::new(Kind::Sharing, "two ranks", detail)
+}
+
+pub fn settings(flags: Settings) -> Vec<Finding> {
+    // A failure that happens without the setting is not the setting's.
+    let baseline = World::join(isolated(None)).err();
+    let judge = |name: &str, value: String, config| {
+        let problem = World::join(config).err().filter(|error| Some(error) != baseline.as_ref());
+        Finding::new(Kind::Setting, name, problem.map_or(Ok(value), |error| Err(error.to_string())))
+    };
+    let variables: BTreeMap<String, String> = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+        .collect();
+    let is_ours = |name: &str| name.starts_with("SYMHEAP_") && !OTHER_VARIABLES.contains(&name);
+    let mut findings = Vec::new();
+    for (name, value) in variables.into_iter().filter(|(name, _)| is_ours(name)) {
+        findings.push(if VARIABLES.iter().any(|(known, _)| *known == name) {
+            judge(&name, format!("{value:?}"), isolated(Some(&name)))
+        } else {
+            let detail = "ignored: this version does not read it; check its spelling";
+            Finding::new(Kind::Setting, name, Ok(detail.to_owned()))
+        });
+    }
+    let config = || isolated(None);
+    findings.extend(
+        flags.driver.map(|driver| judge("--driver", driver.to_string(), config().driver(driver))),
+    );
+    findings.extend(flags.link.map(|link| judge("--link", link.to_string(), config().link(link))));
+    let launcher = World::is_launched().err();
+    findings.extend(
+        launcher.map(|error| Finding::new(Kind::Setting, "launcher", Err(error.to_string()))),
+    );
+    findings
+}

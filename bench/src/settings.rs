@@ -1,0 +1,42 @@
+//! The flags that every subcommand has.
+
+use std::time::Duration;
+
+use clap::Args;
+use symheap::{Config, DriverChoice, LinkChoice};
+use symheap_core::parse_seconds;
+
+#[derive(Args, Clone, Copy, Default)]
+#[command(next_help_heading = "Settings")]
+pub struct Settings {
+    /// Whose memory the heap is in: auto, host, nvidia, amd or musa [default: SYMHEAP_DRIVER, or auto]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub driver: Option<DriverChoice>,
+
+    /// What carries all traffic: auto, tcp, verbs or ibgda [default: SYMHEAP_LINK, or auto]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub link: Option<LinkChoice>,
+
+    /// The limit of each wait [default: SYMHEAP_TIMEOUT, or 600]
+    #[arg(long, global = true, value_name = "SECONDS")]
+    #[arg(value_parser = |text: &str| parse_seconds("the timeout", text))]
+    pub timeout: Option<Duration>,
+}
+
+impl Settings {
+    pub fn config(self) -> Config {
+        let config = self.driver.into_iter().fold(Config::new(), Config::driver);
+        let config = self.link.into_iter().fold(config, Config::link);
+        self.timeout.into_iter().fold(config, Config::timeout)
+    }
+
+    /// The variables that give the same settings to another program.
+    pub fn variables(self) -> impl Iterator<Item = (&'static str, String)> {
+        let variables = [
+            ("SYMHEAP_DRIVER", self.driver.map(|driver| driver.to_string())),
+            ("SYMHEAP_LINK", self.link.map(|link| link.to_string())),
+            ("SYMHEAP_TIMEOUT", self.timeout.map(|timeout| timeout.as_secs_f64().to_string())),
+        ];
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    }
+}
