@@ -5,6 +5,7 @@
 pub mod check;
 
 mod bench;
+mod conformance;
 mod doctor;
 mod job;
 mod output;
@@ -49,6 +50,8 @@ enum Action {
     Run(run::Args),
     /// Time operations, and check their results
     Bench(bench::Args),
+    /// Run the conformance suite on this hardware
+    Check(conformance::Args),
     /// Tell which drivers and links are usable here, and what to do about the others
     Doctor(doctor::Args),
 }
@@ -100,6 +103,7 @@ pub fn main(program: Program, arguments: impl IntoIterator<Item: Into<OsString>>
     let ended = match action {
         Action::Run(args) => run::main(&args, settings),
         Action::Bench(args) => bench::main(&args, &invocation),
+        Action::Check(args) => conformance::main(&args, &invocation),
         Action::Doctor(args) => doctor::main(&args, &invocation),
     };
     ended.unwrap_or_else(Stop::report)

@@ -1,0 +1,43 @@
+//! `symheap check`.
+
+use symheap_cli::check::COUNT;
+
+use crate::support::succeed;
+
+fn passes_on(ranks: usize) {
+    let printed = succeed(&format!("check -n {ranks}")).stdout;
+    assert_eq!(printed.lines().filter(|line| line.starts_with("ok")).count(), COUNT, "{printed}");
+    assert!(printed.ends_with(&format!("\n{COUNT} passed, 0 failed\n")), "{printed}");
+}
+
+#[test]
+fn passes_on_1_rank() {
+    passes_on(1);
+}
+
+#[test]
+fn passes_on_2_ranks() {
+    passes_on(2);
+}
+
+#[test]
+fn passes_on_3_ranks() {
+    passes_on(3);
+}
+
+#[test]
+fn passes_on_5_ranks() {
+    passes_on(5);
+}
+
+#[test]
+fn passes_on_8_ranks() {
+    passes_on(8);
+}
+
+#[test]
+fn under_a_launcher_json_has_each_outcome_once() {
+    let outcomes = succeed("run -n 2 symheap check --json").saying_once("0 failed").json();
+    assert_eq!(outcomes.len(), COUNT);
+    assert!(outcomes.iter().all(|it| it["ranks"] == 2 && it["passed"] == true), "{outcomes:#?}");
+}
