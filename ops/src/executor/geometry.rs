@@ -84,14 +84,25 @@ impl<'a> Geometry<'a> {
         Self { input, output, piece, rounds, output_len: output.range(last_block).end }
     }
 
-    /// The elements of a block that `round` handles.
+    /// The elements of one of our blocks that `round` handles.
     #[inline]
     pub fn piece_of(&self, block: Extent, round: usize) -> Range<usize> {
-        let whole = match block {
-            Extent::Input(block) => self.input.range(block as usize),
-            Extent::Output(block) => self.output.range(block as usize),
-        };
+        let whole = self.range(block);
         let start = (whole.start + round * self.piece).min(whole.end);
         start..(start + self.piece).min(whole.end)
+    }
+
+    /// Where a block starts. A peer's starts at the same element, but may be longer than ours.
+    #[inline]
+    pub fn start_of(&self, block: Extent) -> usize {
+        self.range(block).start
+    }
+
+    #[inline]
+    fn range(&self, block: Extent) -> Range<usize> {
+        match block {
+            Extent::Input(block) => self.input.range(block as usize),
+            Extent::Output(block) => self.output.range(block as usize),
+        }
     }
 }

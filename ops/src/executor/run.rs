@@ -302,10 +302,9 @@ impl<'a> Run<'a> {
         } else if announced == STAGED {
             Ok(mailbox.in_scratch(member, self.stage(region, block, mailbox)))
         } else {
-            let first = match self.remote_starts.get(member) {
-                Some(start) => start + self.round * self.geometry.piece,
-                None => self.geometry.piece_of(block_in_buffer, self.round).start,
-            };
+            let start = self.remote_starts.get(member).copied();
+            let start = start.unwrap_or_else(|| self.geometry.start_of(block_in_buffer));
+            let first = start + self.round * self.geometry.piece;
             mailbox.in_heap(member, announced as usize + first * self.call.dtype.size(), bytes)
         }
     }
