@@ -36,7 +36,7 @@ pub struct Mailbox {
     round: u64,
     /// Members that were signalled. One fence then serves to wake them all.
     unrung: Vec<usize>,
-    /// The last request to each member whose local memory a link may still be using.
+    /// Requests whose local memory a link may still be using.
     in_flight: Vec<(usize, Ticket)>,
     /// For members behind a link: the call at which they failed, as fetched by `request_confirmation`.
     fetched_failures: Vec<u64>,
@@ -91,8 +91,8 @@ impl Mailbox {
 
     /// Ends a call that failed: no link touches its buffers after this.
     pub fn abandon(&mut self) {
-        for (member, _) in self.in_flight.drain(..) {
-            self.group.lanes().cut(self.group.rank_of(member));
+        for (member, ticket) in self.in_flight.drain(..) {
+            self.group.lanes().recall(self.group.rank_of(member), ticket);
         }
     }
 

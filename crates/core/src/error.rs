@@ -196,14 +196,22 @@ fn list(ranks: &[Rank]) -> String {
     }
 }
 
-/// Writes `error` into `record` for a peer. One that does not fit travels as the start of its text.
+/// Writes `error` into `record` for a peer. One that does not fit travels with the start of its
+/// list of ranks, or as the start of its text.
 pub fn encode_error(sender: Rank, error: &Error, record: &mut [u8]) {
     const ROOM_FOR_OTHER_FIELDS: usize = 32;
-    if postcard::to_slice(error, record).is_err() {
-        let mut cause = error.to_string();
-        cause.truncate(cause.floor_char_boundary(record.len() - ROOM_FOR_OTHER_FIELDS));
-        let shortened = Error::System { rank: sender, action: "go on".to_owned(), cause };
-        encode_error(sender, &shortened, record);
+    let mut error = error.clone();
+    while postcard::to_slice(&error, record).is_err() {
+        match &mut error {
+            Error::Timeout { missing, .. } if missing.len() > 1 => {
+                missing.truncate(missing.len() / 2)
+            }
+            _ => {
+                let mut cause = error.to_string();
+                cause.truncate(cause.floor_char_boundary(record.len() - ROOM_FOR_OTHER_FIELDS));
+                error = Error::System { rank: sender, action: "go on".to_owned(), cause };
+            }
+        }
     }
 }
 
@@ -233,6 +241,14 @@ mod tests {
         assert_eq!(sent(&error), error);
         assert!(error.to_string().starts_with("ranks 0 and 2 disagree on the dtype"), "{error}");
         assert!(error.to_string().contains("f16 against bf16"), "{error}");
+    }
+
+    #[test]
+    fn a_timeout_with_many_late_ranks_does_not_blame_its_sender() {
+        let missing = (100..5000).map(Rank::new).collect();
+        let received =
+            sent(&crate::Deadline::after(Duration::ZERO).error(Rank::new(7), "barrier", missing));
+        assert_eq!(received.ranks()[..3], [100, 101, 102]);
     }
 
     #[test]

@@ -1,8 +1,9 @@
 use std::io;
 
-use crate::{Error, Rank};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
-const EMFILE: i32 = 24;
+use crate::{Error, Rank};
 
 /// A failure in a layer that does not know its rank. [`Fault::on`] makes it an [`Error`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,8 +24,11 @@ impl Fault {
     /// A failed system call. Any call can run out of descriptors, so that remedy is added here.
     pub fn io(action: impl ToString, error: impl Into<io::Error>) -> Self {
         let error = error.into();
-        if error.raw_os_error() == Some(EMFILE) {
-            return Self::new(action, "it has reached its limit of open files; raise `ulimit -n`");
+        if Errno::from_io_error(&error) == Some(Errno::MFILE) {
+            let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+            let cause =
+                format!("it has reached its limit of {limit} open files; raise `ulimit -n`");
+            return Self::new(action, cause);
         }
         Self::new(action, error)
     }

@@ -106,6 +106,7 @@ pub unsafe trait Link: Send + Sync {
     fn is_complete(&self, peer: Rank, ticket: Ticket) -> Result<bool, Fault>;
 
     /// Gives up the unfinished requests to `peer`: none touches local memory after this returns.
+    /// No later request to `peer` takes effect either, since it may depend on one that was lost.
     fn cut(&self, peer: Rank);
 
     /// Cuts every peer, and stops serving their requests.

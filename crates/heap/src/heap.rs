@@ -31,6 +31,8 @@ struct State {
     free: FreeList,
     /// They back the offsets from 0 on without a gap, which some GPU runtimes need.
     chunks: Vec<(Range<usize>, Box<dyn Chunk>)>,
+    /// How far the link has accepted the chunks.
+    exposed: usize,
     quarantine: Vec<Range<usize>>,
 }
 
@@ -42,7 +44,8 @@ impl Heap {
         link: Option<Arc<dyn Link>>,
         limit: usize,
     ) -> Result<Arc<Self>> {
-        let state = State { free: FreeList::new(limit), chunks: vec![], quarantine: vec![] };
+        let state =
+            State { free: FreeList::new(limit), chunks: vec![], exposed: 0, quarantine: vec![] };
         Ok(Arc::new(Self {
             rank,
             limit,
@@ -80,6 +83,7 @@ impl Heap {
     }
 
     /// Fails in a child process, which shares the heap's pages but must leave them alone.
+    #[inline]
     pub fn check_not_forked(&self) -> Result<()> {
         if self.fork.is_forked() { Err(Error::Forked { rank: self.rank }) } else { Ok(()) }
     }
@@ -123,19 +127,24 @@ impl Heap {
     }
 
     fn grow_to(&self, end: usize) -> Result<(), Fault> {
-        let mut state = self.state();
-        let backed = state.chunks.last().map_or(0, |(range, _)| range.end);
-        if end <= backed {
-            return Ok(());
+        let (mut state, driver) = (self.state(), self.driver());
+        let mut backed = state.chunks.last().map_or(0, |(range, _)| range.end);
+        if end > backed {
+            let end =
+                end.max(backed + GROWTH).min(self.limit).next_multiple_of(driver.granularity());
+            let span = self.reservation.span(backed, end - backed)?;
+            // SAFETY: the span is in our reservation, past every chunk.
+            state.chunks.push((backed..end, unsafe { driver.create(span) }?));
+            backed = end;
         }
-        let driver = self.driver();
-        let end = end.max(backed + GROWTH).min(self.limit).next_multiple_of(driver.granularity());
-        let span = self.reservation.span(backed, end - backed)?;
-        // SAFETY: the span is in our reservation, past every chunk.
-        state.chunks.push((backed..end, unsafe { driver.create(span) }?));
-        let at = Remote { kind: driver.memory_kind(), offset: backed };
-        // SAFETY: chunks stay mapped as long as the heap lives, and whoever closes the link holds it.
-        self.link.as_ref().map_or(Ok(()), |link| unsafe { link.expose(at, span) })
+        if let Some(link) = self.link.as_ref().filter(|_| end > state.exposed) {
+            let at = Remote { kind: driver.memory_kind(), offset: state.exposed };
+            let span = self.reservation.span(at.offset, backed - at.offset)?;
+            // SAFETY: chunks stay mapped while the heap lives, and whoever closes the link holds it.
+            unsafe { link.expose(at, span) }?;
+            state.exposed = backed;
+        }
+        Ok(())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -184,7 +193,13 @@ impl Block {
         self.heap.quarantine(self.span());
     }
 
+    /// Drops the block without ever reusing it. It must never have been lent as a slice.
+    pub fn leak(mut self) {
+        self.range.end = self.range.start;
+    }
+
     /// Whether a stalled peer may still write to it.
+    #[inline]
     pub fn is_quarantined(&self) -> bool {
         let overlaps =
             |other: &Range<usize>| other.start < self.range.end && self.range.start < other.end;
@@ -196,7 +211,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         // In a forked child the lock may belong to a thread that no longer exists.
-        if !self.heap.fork.is_forked() && !self.is_quarantined() {
+        if !self.heap.fork.is_forked() && !self.range.is_empty() && !self.is_quarantined() {
             self.heap.state().free.give_back(self.range.clone());
         }
     }

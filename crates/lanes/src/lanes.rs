@@ -1,7 +1,7 @@
 //! One rank's ways to every other rank of its world.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,9 @@ use crate::{mapped, word_at};
 
 /// A dying process breaks its connections a moment before it counts as dead.
 const DEATH_LAG: Duration = Duration::from_millis(50);
+
+/// How long requests in flight get before a link is cut or closed.
+const SETTLING: Duration = Duration::from_secs(3);
 
 /// What a rank tells the others at start-up.
 #[derive(Serialize, Deserialize)]
@@ -39,7 +42,7 @@ pub enum Fate {
 enum Lane {
     Own,
     Mapped { heap: PeerHeap, nameplate: usize },
-    Link(Arc<dyn Link>),
+    Link { link: Arc<dyn Link>, last: Mutex<Option<Ticket>> },
 }
 
 /// This rank's heap, and the lane to each rank.
@@ -123,7 +126,7 @@ impl Lanes {
                 return Ok(Lane::Mapped { heap, nameplate });
             }
         }
-        self.link.clone().map(Lane::Link).ok_or_else(|| {
+        self.link.clone().map(|link| Lane::Link { link, last: Mutex::default() }).ok_or_else(|| {
             let cause = "it has ended, or shares no memory with this rank and there is no link; \
                          run all ranks on one host, in one network namespace";
             Fault::new(format!("reach rank {peer}"), cause).on(rank)
@@ -152,7 +155,7 @@ impl Lanes {
 
     /// Whether loads and stores reach `peer`.
     pub fn is_mapped(&self, peer: Rank) -> bool {
-        !matches!(self.lanes[peer.index()], Lane::Link(_))
+        !matches!(self.lanes[peer.index()], Lane::Link { .. })
     }
 
     /// A block at any offset, of which the first `cleared` bytes are zero.
@@ -174,7 +177,7 @@ impl Lanes {
         match &self.lanes[peer.index()] {
             Lane::Own => Ok(Some(self.heap.base() + offset)),
             Lane::Mapped { heap, .. } => heap.address(offset, bytes, timeout).map(Some),
-            Lane::Link(_) => Ok(None),
+            Lane::Link { .. } => Ok(None),
         }
     }
 
@@ -182,7 +185,7 @@ impl Lanes {
     ///
     /// # Safety
     /// The peer allows the access to its side, and words are aligned. The local side stays valid
-    /// until the ticket completes or the peer is [cut](Self::cut).
+    /// until the ticket completes or is [recalled](Self::recall).
     #[inline]
     pub unsafe fn post(
         &self,
@@ -200,10 +203,13 @@ impl Lanes {
         let address = match &self.lanes[peer.index()] {
             Lane::Own => self.heap.base() + remote.offset,
             Lane::Mapped { heap, .. } => heap.address(remote.offset, bytes, timeout)?,
-            Lane::Link(link) => {
+            Lane::Link { link, last } => {
                 // SAFETY: passed on to the caller.
-                let posted = unsafe { link.post(peer, request) };
-                return posted.map(Some).map_err(|fault| self.blame(peer, fault));
+                let ticket =
+                    unsafe { link.post(peer, request) }.map_err(|f| self.blame(peer, f))?;
+                let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+                *last = last.max(Some(ticket));
+                return Ok(Some(ticket));
             }
         };
         // SAFETY: the remote side is mapped at `address`; the rest is the caller's promise.
@@ -214,15 +220,29 @@ impl Lanes {
     /// Whether the request behind `ticket` has taken effect.
     pub fn is_complete(&self, peer: Rank, ticket: Ticket) -> Result<bool> {
         match &self.lanes[peer.index()] {
-            Lane::Link(link) => link.is_complete(peer, ticket).map_err(|f| self.blame(peer, f)),
+            Lane::Link { link, .. } => {
+                link.is_complete(peer, ticket).map_err(|f| self.blame(peer, f))
+            }
             _ => Ok(true),
         }
     }
 
-    /// Makes sure that no request to `peer` touches local memory any more.
-    pub fn cut(&self, peer: Rank) {
-        if let Lane::Link(link) = &self.lanes[peer.index()] {
+    /// Makes sure that the request behind `ticket` touches local memory no more.
+    ///
+    /// Cutting a link fails every team that needs it, so a peer that is merely slow gets a moment.
+    pub fn recall(&self, peer: Rank, ticket: Ticket) {
+        if let Lane::Link { link, .. } = &self.lanes[peer.index()]
+            && !settles(&**link, peer, ticket, Deadline::after(SETTLING))
+        {
             link.cut(peer);
+        }
+    }
+
+    /// The last request that a link has taken for `peer`.
+    pub fn last_ticket(&self, peer: Rank) -> Option<Ticket> {
+        match &self.lanes[peer.index()] {
+            Lane::Link { last, .. } => *last.lock().unwrap_or_else(PoisonError::into_inner),
+            _ => None,
         }
     }
 
@@ -251,8 +271,23 @@ impl Lanes {
 
 impl Drop for Lanes {
     fn drop(&mut self) {
-        if let Some(link) = self.link.as_ref().filter(|_| self.heap.check_not_forked().is_ok()) {
-            link.close();
+        let Some(link) = self.link.as_ref().filter(|_| self.heap.check_not_forked().is_ok()) else {
+            return;
+        };
+        // Our last signals are what tells peers that we finished, or why not.
+        let deadline = Deadline::after(SETTLING);
+        for peer in (0..self.lanes.len()).map(Rank::new) {
+            self.last_ticket(peer).map(|ticket| settles(&**link, peer, ticket, deadline));
+        }
+        link.close();
+    }
+}
+
+fn settles(link: &dyn Link, peer: Rank, ticket: Ticket, deadline: Deadline) -> bool {
+    loop {
+        match link.is_complete(peer, ticket) {
+            Ok(false) if !deadline.has_passed() => std::thread::sleep(Duration::from_micros(200)),
+            outcome => return outcome == Ok(true),
         }
     }
 }

@@ -43,6 +43,11 @@ impl Terms {
         self.words.quarantine();
     }
 
+    /// For when no member uses the block, but some may yet say that they have let go of it.
+    pub fn withdraw(self) {
+        self.words.leak();
+    }
+
     /// Maps a member's words, so that letting go never has to wait for it.
     pub fn reach(
         &self,

@@ -1,9 +1,11 @@
 //! The handle of a non-blocking operation.
 
+use std::cell::UnsafeCell;
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use symheap_core::{Error, Result};
+use symheap_bootstrap::ForkGuard;
+use symheap_core::{Error, Rank, Result};
 
 /// An operation that is running in the background. It owns the operation's buffers.
 ///
@@ -20,56 +22,65 @@ pub struct Failed<B> {
     pub buffers: B,
 }
 
-/// The other end of a [`Pending`].
+/// The other end of a [`Pending`]. It has the buffers, at a fixed address, until it is kept.
 pub(crate) struct Promise<B>(Arc<Slot<B>>);
 
 struct Slot<B> {
-    outcome: Mutex<Option<Result<B, Failed<B>>>>,
-    filled: Condvar,
+    buffers: UnsafeCell<Option<B>>,
+    outcome: Mutex<Option<Result<()>>>,
+    kept: Condvar,
+    rank: Rank,
+    fork: ForkGuard,
 }
 
+// SAFETY: the buffers are the promise's until it sets the outcome, and the handle's afterwards.
+unsafe impl<B: Send> Sync for Slot<B> {}
+
 impl<B> Slot<B> {
-    fn outcome(&self) -> MutexGuard<'_, Option<Result<B, Failed<B>>>> {
+    fn outcome(&self) -> MutexGuard<'_, Option<Result<()>>> {
         self.outcome.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl<B> Pending<B> {
-    pub(crate) fn new() -> (Self, Promise<B>) {
-        let slot = Arc::new(Slot { outcome: Mutex::new(None), filled: Condvar::new() });
-        (Self(slot.clone()), Promise(slot))
-    }
-
-    pub(crate) fn ended(result: Result<()>, buffers: B) -> Self {
-        let (pending, promise) = Self::new();
-        promise.keep(result, buffers);
-        pending
+    /// The handle of an operation of `rank`, whose promise is given to `start`.
+    pub(crate) fn new(rank: Rank, buffers: B, start: impl FnOnce(Promise<B>)) -> Self {
+        let (buffers, (outcome, kept)) = (UnsafeCell::new(Some(buffers)), Default::default());
+        let slot = Arc::new(Slot { buffers, outcome, kept, rank, fork: ForkGuard::new() });
+        start(Promise(slot.clone()));
+        Self(slot)
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.0.outcome().is_some()
+        self.0.fork.is_forked() || self.0.outcome().is_some()
     }
 
     /// Waits for the operation, whose own waits have deadlines, and returns its buffers.
     pub fn wait(self) -> Result<B, Failed<B>> {
-        let mut outcome = self.0.outcome();
-        loop {
-            if let Some(outcome) = outcome.take() {
-                return outcome;
-            }
-            outcome = self.0.filled.wait(outcome).unwrap_or_else(PoisonError::into_inner);
+        let slot = &self.0;
+        let outcome = (!slot.fork.is_forked()).then(|| {
+            let kept = slot.kept.wait_while(slot.outcome(), |outcome| outcome.is_none());
+            kept.unwrap_or_else(PoisonError::into_inner).take()
+        });
+        // SAFETY: the promise is kept, or its thread was left behind by a fork.
+        let buffers = unsafe { &mut *slot.buffers.get() }.take().expect("only `wait` takes them");
+        match outcome.flatten().unwrap_or(Err(Error::Forked { rank: slot.rank })) {
+            Ok(()) => Ok(buffers),
+            Err(error) => Err(Failed { error, buffers }),
         }
     }
 }
 
 impl<B> Promise<B> {
-    pub fn keep(self, result: Result<()>, buffers: B) {
-        *self.0.outcome() = Some(match result {
-            Ok(()) => Ok(buffers),
-            Err(error) => Err(Failed { error, buffers }),
-        });
-        self.0.filled.notify_one();
+    pub fn buffers(&mut self) -> &mut B {
+        // SAFETY: there is one promise, and it has not been kept.
+        unsafe { &mut *self.0.buffers.get() }.as_mut().expect("only `wait` takes them")
+    }
+
+    pub fn keep(self, outcome: Result<()>) {
+        *self.0.outcome() = Some(outcome);
+        self.0.kept.notify_one();
     }
 }
 

@@ -1,15 +1,18 @@
 //! How much more memory this process can touch before the kernel kills something.
 
 use std::fs::read_to_string;
+use std::path::Path;
 
-/// The bytes left on the host and in the container, as far as the kernel tells.
+/// The bytes left on the host and in each enclosing control group, as far as the kernel tells.
 pub fn available() -> Option<usize> {
     let host = read_to_string("/proc/meminfo").ok().and_then(|text| on_host(&text));
-    let container = read_to_string("/sys/fs/cgroup/memory.max")
-        .ok()
-        .zip(read_to_string("/sys/fs/cgroup/memory.stat").ok())
-        .and_then(|(limit, usage)| in_container(&limit, &usage));
-    host.into_iter().chain(container).min()
+    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let limited = Path::new(own).ancestors().filter_map(|group| {
+        let read = |file| read_to_string(Path::new("/sys/fs/cgroup").join(group).join(file)).ok();
+        in_container(&read("memory.max")?, &read("memory.stat")?)
+    });
+    host.into_iter().chain(limited).min()
 }
 
 fn on_host(meminfo: &str) -> Option<usize> {

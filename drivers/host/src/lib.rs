@@ -9,6 +9,7 @@ mod file;
 mod headroom;
 mod pages;
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use symheap_core::{Chunk, Driver, Fault, Handle, MemoryKind, Span};
@@ -86,8 +87,10 @@ unsafe impl Driver for HostDriver {
     }
 
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<(), Fault> {
+        // Hidden from the compiler, because a stalled peer may be writing the source.
+        let copy = black_box(std::ptr::copy_nonoverlapping::<u8> as unsafe fn(_, _, _));
         // SAFETY: the caller says that both ranges are valid and apart.
-        unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+        unsafe { copy(from as *const u8, to as *mut u8, bytes) };
         Ok(())
     }
 }

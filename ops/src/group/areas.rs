@@ -9,11 +9,11 @@ pub const LINE: usize = 64;
 /// Calls that a rank remembers, a cache line each.
 pub const HISTORY: usize = 64;
 
-/// The bytes of a failure report.
+/// The bytes of a failure report, and of a short message.
 pub const NOTICE: usize = 1024;
 
 /// Parts of messages that can be in flight from one rank to another.
-pub const SLOTS: usize = 4;
+pub const SLOTS: usize = 16;
 
 /// A piece and its copy stay in a core's L2 cache.
 const LARGEST_PIECE: usize = 256 << 10;
@@ -39,9 +39,10 @@ pub struct Areas {
     pub(crate) notices: usize,
     /// A copy of one peer's history, fetched over a link.
     pub(crate) probe: usize,
-    /// Where a link reads our heads from.
+    /// Where a link reads our heads and short messages from.
     pub(crate) outgoing_heads: usize,
     pub(crate) outgoing_message_heads: usize,
+    pub(crate) outgoing_notes: usize,
     pub(crate) inboxes: usize,
     pub(crate) inbox_bytes: usize,
     pub(crate) slots: usize,
@@ -59,7 +60,7 @@ impl Areas {
     /// The layout for a team that runs every operation.
     pub fn for_team(size: usize) -> Self {
         let inbox_bytes = share(256 << 10, size).clamp(512, 16 << 10);
-        let slot_bytes = share(512 << 10, size).clamp(1 << 10, 64 << 10);
+        let slot_bytes = share(128 << 10, size).clamp(NOTICE, 16 << 10);
         let stage_bytes = size * share(2 << 20, size).clamp(4 << 10, LARGEST_PIECE / 2);
         Self::new(size, inbox_bytes, slot_bytes, stage_bytes.max(LARGEST_PIECE))
     }
@@ -90,6 +91,7 @@ impl Areas {
             probe: take(HISTORY * LINE),
             outgoing_heads: take(size * 2 * HEAD),
             outgoing_message_heads: take(size * SLOTS * HEAD),
+            outgoing_notes: take(size * SLOTS * NOTICE),
             inboxes: take(size * 2 * inbox_bytes),
             inbox_bytes,
             slots: take(size * SLOTS * slot_bytes),

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::{Ordering, fence};
 
+use rustix::time::{ClockId, clock_gettime};
 use symheap_core::{Error, Result, decode_error, encode_error};
 use symheap_lanes::copy_shared;
 
-use super::Group;
 use super::areas::{NOTICE, WORD};
+use super::{Awaited, Group};
 
 impl Group {
     /// Fails if the team has, as far as this rank can tell without waiting.
@@ -18,6 +19,26 @@ impl Group {
         }
         // A peer that failed at a later call does not spoil the one that we have yet to make.
         self.known_failure(self.completed() + 1).map_or(Ok(()), |error| Err(self.fail(error)))
+    }
+
+    /// As `check`, and now and then looks for killed members: a loop of one-sided operations never
+    /// waits, and would otherwise never learn of them.
+    #[inline]
+    pub fn check_alive(&self) -> Result<()> {
+        const NANOS_BETWEEN_LOOKS: u64 = 50_000_000;
+        self.check()?;
+        let now = clock_gettime(ClockId::MonotonicCoarse);
+        let period = (now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64) / NANOS_BETWEEN_LOOKS;
+        if self.last_look.load(Ordering::Relaxed) == period {
+            return Ok(());
+        }
+        self.last_look.store(period, Ordering::Relaxed);
+        self.departure(Awaited::Member(self.me), 0).map_or(Ok(()), |death| Err(self.fail(death)))
+    }
+
+    /// The error with which this rank has failed the team.
+    pub(crate) fn failure(&self) -> Option<&Error> {
+        self.failure.get()
     }
 
     /// Fails the team for good, and returns the error that it failed with first.

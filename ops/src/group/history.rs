@@ -29,16 +29,21 @@ impl Group {
     /// Whether a mapped member has started call `sequence`.
     pub(super) fn has_started(&self, member: usize, sequence: u64) -> Option<bool> {
         let history = self.mapped(member, self.areas.history)?;
-        Some(entries(history).any(|header| header.sequence() >= sequence))
+        Some(
+            (0..HISTORY)
+                .filter_map(|index| entry(history, index))
+                .any(|header| header.sequence() >= sequence),
+        )
     }
 
     /// Fails if `member` made a recent call differently. Over a link it takes two looks.
     pub(super) fn compare_histories(&self, member: usize) -> Result<()> {
         let theirs = self.mapped(member, self.areas.history).or_else(|| self.probe(member));
-        let theirs: Vec<Header> = theirs.into_iter().flat_map(entries).collect();
-        let conflicts = entries(self.local(self.areas.history)).filter_map(|ours| {
-            let theirs = theirs.iter().find(|theirs| theirs.sequence() == ours.sequence())?;
-            (*theirs != ours).then_some((ours, *theirs))
+        let Some(theirs) = theirs else { return Ok(()) };
+        let conflicts = (0..HISTORY).filter_map(|index| {
+            let (ours, theirs) =
+                (entry(self.local(self.areas.history), index)?, entry(theirs, index)?);
+            (ours.sequence() == theirs.sequence() && ours != theirs).then_some((ours, theirs))
         });
         match conflicts.min_by_key(|(ours, _)| ours.sequence()) {
             Some((ours, theirs)) => {
@@ -75,12 +80,11 @@ impl Group {
     }
 }
 
-fn entries(history: usize) -> impl Iterator<Item = Header> {
-    (0..HISTORY).filter_map(move |index| {
+fn entry(history: usize, index: usize) -> Option<Header> {
+    let load = |word| {
         // SAFETY: callers pass the address of a history in scratch that their group keeps mapped.
-        let load =
-            |word| unsafe { word_at(history + index * LINE + word * WORD) }.load(Ordering::Relaxed);
-        let header = Header(std::array::from_fn(load));
-        (digest(header.0) == load(HEADER_WORDS)).then_some(header)
-    })
+        unsafe { word_at(history + index * LINE + word * WORD) }.load(Ordering::Relaxed)
+    };
+    let header = Header(std::array::from_fn(load));
+    (digest(header.0) == load(HEADER_WORDS)).then_some(header)
 }

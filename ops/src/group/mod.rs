@@ -48,6 +48,8 @@ pub struct Group {
     base: usize,
     lease: Lease,
     failure: OnceLock<Error>,
+    /// When `check_alive` last looked.
+    last_look: AtomicU64,
     /// The get that is filling `areas.probe`.
     probe: Mutex<Option<(usize, Ticket)>>,
 }
@@ -75,8 +77,8 @@ impl Group {
             Member { rank, offset, address }
         };
         let members = members.iter().map(member).collect();
-        let (failure, probe) = Default::default();
-        Self { lanes, me, members, layout, areas, base, lease, failure, probe }
+        let (failure, last_look, probe) = Default::default();
+        Self { lanes, me, members, layout, areas, base, lease, failure, last_look, probe }
     }
 
     /// The ways to the members.

@@ -96,6 +96,11 @@ impl Group {
         Ok(())
     }
 
+    /// The error for `member` if it has left or died, whatever has become of the others.
+    pub fn absence(&self, member: usize) -> Option<Error> {
+        self.departure(Awaited::Only(member), 0)
+    }
+
     /// Gives up the core for a moment that suits the time `waited`, and says whether `is_ready`.
     pub fn pause(
         &self,
@@ -139,7 +144,7 @@ impl Group {
 
     /// A member that is gone though the wait needs it, or that was killed. A death comes first,
     /// since others may have left because of it.
-    fn departure(&self, awaited: Awaited, sequence: u64) -> Option<Error> {
+    pub(super) fn departure(&self, awaited: Awaited, sequence: u64) -> Option<Error> {
         let member_of = |rank| self.members.iter().position(|member| member.rank == rank);
         let mut ended: Vec<_> = (self.lanes.ended())
             .filter_map(|(rank, fate)| Some((member_of(rank)?, fate)))

@@ -90,22 +90,25 @@ impl Messages {
     /// Advances every operation. Once this one has ended, returns its peer.
     pub fn poll(&self, receipt: Receipt) -> Result<Option<usize>> {
         let State { outbound, inbound, outcomes, .. } = &mut *self.state();
+        // A failed team's operations are withdrawn one by one, and the rest must not take the
+        // places of those.
+        if let Some(failure) = self.group.failure() {
+            return take(outcomes, receipt)?.ok_or_else(|| failure.clone()).map(Some);
+        }
         outbound.advance(&self.group, outcomes);
         inbound.advance(&self.group, outcomes)?;
-        let index = outcomes.iter().position(|(ended, _)| *ended == receipt);
-        index.map(|index| outcomes.swap_remove(index).1).transpose()
+        take(outcomes, receipt)
     }
 
     /// Withdraws an operation, unless it has just ended well: then returns its peer.
     ///
-    /// What a receive had taken is kept for the next. A send that had begun leaves its pair's ring
-    /// unusable, so the caller must have failed the team.
+    /// What a receive had taken is kept for the next. A send that had begun blocks its pair's ring
+    /// for good, so the caller must have failed the team.
     pub fn cancel(&self, receipt: Receipt) -> Result<Option<usize>> {
         let State { outbound, inbound, outcomes, .. } = &mut *self.state();
         outbound.cancel(&self.group, receipt);
         inbound.cancel(&self.group, receipt)?;
-        let index = outcomes.iter().position(|(ended, _)| *ended == receipt);
-        index.map(|index| outcomes.swap_remove(index).1).transpose()
+        take(outcomes, receipt)
     }
 
     fn issue(&self) -> (MutexGuard<'_, State>, Receipt) {
@@ -118,6 +121,11 @@ impl Messages {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn take(outcomes: &mut Outcomes, receipt: Receipt) -> Result<Option<usize>> {
+    let index = outcomes.iter().position(|(ended, _)| *ended == receipt);
+    index.map(|index| outcomes.swap_remove(index).1).transpose()
 }
 
 /// Where part number `count` from `sender` is in the receiver's scratch.

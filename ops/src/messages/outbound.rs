@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use symheap_core::{Request, Result, Span, Ticket};
+use symheap_lanes::copy_shared;
 
 use super::{ENCLOSED, Letter, Outcomes, Receipt, Slot};
-use crate::group::{Group, HEAD, LINE, SLOTS};
+use crate::group::{Group, HEAD, LINE, NOTICE, SLOTS};
 
 pub struct Outbound {
     /// In the order of their calls.
@@ -92,38 +93,45 @@ impl Send {
 
     fn post_part(&mut self, group: &Group, count: u64) -> Result<()> {
         let Letter { tag, dtype, address, bytes, timeout } = self.letter;
-        let (slot, peer) = (Slot::new(group, group.me(), count, bytes), group.rank_of(self.to));
-        // What fits the ring is never lent, so that when a send returns does not depend on its buffer.
-        let can_lend = bytes > SLOTS * group.areas.slot_bytes && group.layout().all_mapped;
+        let (areas, slot) = (&group.areas, Slot::new(group, group.me(), count, bytes));
+        let outgoing = self.to * SLOTS + count as usize % SLOTS;
+        // What fits the ring is never lent, so when a send returns does not depend on its buffer.
+        let can_lend = bytes > SLOTS * areas.slot_bytes && group.layout().all_mapped;
         let lent = group.lanes().heap().offset_of(address).filter(|_| can_lend);
+        let start = self.posted.unwrap_or(0);
+        let part = Span { address: address + start, bytes: (bytes - start).min(areas.slot_bytes) };
+        self.posted = Some(if lent.is_some() { bytes } else { start + part.bytes });
         if lent.is_some() {
-            (self.loan, self.posted) = (Some(count), Some(bytes));
+            self.loan = Some(count);
+        } else if bytes <= NOTICE && group.mapped(self.to, 0).is_none() {
+            // From a copy, a short message needs neither a wait for the link nor a cut.
+            let copy = areas.outgoing_notes + outgoing * NOTICE;
+            // SAFETY: the letter is valid, and the last copy here has been credited.
+            unsafe { copy_shared(address, group.local(copy), bytes) };
+            group.forward(self.to, copy, slot.payload, bytes)?;
         } else {
-            let start = self.posted.unwrap_or(0);
-            let from = Span {
-                address: address + start,
-                bytes: (bytes - start).min(group.areas.slot_bytes),
-            };
-            let request = Request::Put { from, to: group.remote(self.to, slot.payload) };
+            let request = Request::Put { from: part, to: group.remote(self.to, slot.payload) };
             // SAFETY: the slot is ours until it is credited. The letter's bytes are valid until the
             // send ends, which waits for the ticket, or is withdrawn, which cuts the link.
-            self.ticket = unsafe { group.lanes().post(peer, request, timeout) }?;
-            self.posted = Some(start + from.bytes);
+            self.ticket = unsafe { group.lanes().post(group.rank_of(self.to), request, timeout) }?;
         }
-        let label =
-            [tag, dtype as u64, bytes as u64, lent.map_or(ENCLOSED, |offset| offset as u64)];
-        let outgoing =
-            group.areas.outgoing_message_heads + (self.to * SLOTS + count as usize % SLOTS) * HEAD;
-        group.post(self.to, slot.head, outgoing, count, &label)?;
+        let label = [tag, dtype as u64, bytes as u64, lent.map_or(ENCLOSED, |at| at as u64)];
+        group.post(
+            self.to,
+            slot.head,
+            areas.outgoing_message_heads + outgoing * HEAD,
+            count,
+            &label,
+        )?;
         group.ring([self.to]);
         Ok(())
     }
 
     fn withdraw(&self, group: &Group, ring: &mut Ring) {
-        ring.owner.take_if(|owner| *owner == self.receipt);
-        let (lanes, peer) = (group.lanes(), group.rank_of(self.to));
-        if self.ticket.is_some_and(|ticket| lanes.is_complete(peer, ticket) != Ok(true)) {
-            lanes.cut(peer);
+        // The receiver would take whatever came next for the rest of a message that had begun.
+        ring.owner.take_if(|owner| *owner == self.receipt && self.posted.is_none());
+        if let Some(ticket) = self.ticket {
+            group.lanes().recall(group.rank_of(self.to), ticket);
         }
     }
 }

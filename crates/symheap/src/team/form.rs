@@ -23,7 +23,14 @@ pub fn form_group(
     let scratch = lanes.allocate(areas.total, areas.cleared);
     let terms = scratch.and_then(|scratch| Terms::new(lanes, scratch, members.len()));
     let offer = |terms: &Terms| [terms.block().offset() as u64, terms.words_offset() as u64, order];
-    let (offers, terms) = (exchange(terms.as_ref().map(offer).map_err(Error::clone))?, terms?);
+    let offers = exchange(terms.as_ref().map(offer).map_err(Error::clone));
+    let (offers, terms) = match (offers, terms) {
+        (Ok(offers), terms) => (offers, terms?),
+        (Err(error), terms) => {
+            terms.into_iter().for_each(Terms::withdraw);
+            return Err(error);
+        }
+    };
 
     let mut places = Vec::with_capacity(members.len());
     let reached =
@@ -37,10 +44,22 @@ pub fn form_group(
             lanes.address(rank, scratch as usize, areas.total, timeout)?;
             terms.reach(lanes, rank, words as usize, timeout)
         });
-    // A peer may have heard from all in time, though we have not, and then it will use our scratch.
-    exchange(reached.map(|()| [0; 3])).inspect_err(|_| terms.quarantine())?;
-    // SAFETY: the members have agreed to these places, and we have reached them all.
-    Ok(Arc::new(unsafe { Group::new(lanes.clone(), me, &places, terms, (areas, layout)) }))
+    let is_ready = reached.is_ok();
+    let agreed = exchange(reached.map(|()| [0; 3]));
+    // If a member did not answer us in time, others may have heard from all, and have their team.
+    // Joining and dropping it tells them that we have left.
+    let may_exist = matches!(
+        agreed,
+        Ok(_) | Err(Error::Timeout { .. } | Error::Died { .. } | Error::Left { .. })
+    );
+    if !(is_ready && may_exist) {
+        terms.withdraw();
+        return Err(agreed.expect_err("our own error was part of the exchange"));
+    }
+    // SAFETY: we have reached all these places, and a member that does not join leaves its words
+    // in place; only a team that all have agreed to is returned, to use the rest.
+    let group = unsafe { Group::new(lanes.clone(), me, &places, terms, (areas, layout)) };
+    agreed.map(|_| Arc::new(group))
 }
 
 /// Making teams
@@ -48,7 +67,7 @@ impl Team {
     /// The team of these members of this one, numbered in the order given.
     ///
     /// Only they call it, all with the same list; the other ranks are not involved. If it fails,
-    /// this team does not.
+    /// this team does not, and it can be tried again.
     ///
     /// ```
     /// # use symheap::{Config, Op, World};
@@ -75,7 +94,7 @@ impl Team {
         let occasion = digest(
             [self.shared.id].into_iter().chain(seen.into_iter().map(|member| member as u64)),
         );
-        self.form(&ranks, self.shared.context.next_attempt(occasion))
+        self.form(&ranks, occasion)
     }
 
     /// Splits the team: members that pass the same `colour` form one, ordered by `key` and then by
@@ -90,25 +109,28 @@ impl Team {
         members.sort_by_key(|&member| all[member][1] as i64);
         let ranks: Vec<Rank> =
             members.into_iter().map(|member| self.group().rank_of(member)).collect();
-        self.form(&ranks, digest([self.shared.id, sequence, colour]))
+        let occasion = digest([self.shared.id, sequence, colour]);
+        let formed = self.form(&ranks, occasion);
+        self.shared.context.forget(occasion);
+        formed
     }
 
-    fn form(&self, members: &[Rank], id: u64) -> Result<Self> {
+    /// `occasion` is the same on all members, and on each of their tries.
+    fn form(&self, members: &[Rank], occasion: u64) -> Result<Self> {
         let (context, lanes) = (&self.shared.context, self.lanes());
         let me = members.iter().position(|&rank| rank == lanes.rank());
         let me = me.ok_or_else(|| {
             self.refusal("a new team", "it is not one of the members; only they make this call")
         })?;
-        let exchange = |mine| context.exchange(members, id, mine, self.timeout);
         let shape = (Areas::for_team(members.len()), context.layout(members));
-        let group = form_group(lanes, (members, me), shape, self.timeout, exchange).inspect_err(
-            |error| {
-                // A member that comes late must not wait for us in turn.
-                if matches!(error, Error::Timeout { rank, .. } if *rank == lanes.rank()) {
-                    let _ = context.exchange(members, id, Err(error.clone()), Duration::ZERO);
-                }
-            },
-        )?;
-        Ok(Self::new(context.clone(), group, id, self.timeout))
+        let mut meeting = context.meet(members, occasion, self.timeout);
+        loop {
+            let formed = form_group(lanes, (members, me), shape, self.timeout, |mine| {
+                meeting.exchange(mine)
+            });
+            if !meeting.catch_up() {
+                return Ok(Self::new(context.clone(), formed?, meeting.id(), self.timeout));
+            }
+        }
     }
 }

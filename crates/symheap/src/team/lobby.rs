@@ -4,17 +4,18 @@
 //! involves nobody else and does not depend on the health of any other team.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use symheap_core::{DType, Deadline, Error, Rank, Result, decode_error, encode_error};
-use symheap_ops::{
-    Awaited, Group, Layout, Letter, Messages, NOTICE, Options, Receipt, Wait, digest,
-};
+use symheap_core::{DType, Deadline, Error, Fault, Rank, Result, decode_error, encode_error};
+use symheap_ops::{Group, Layout, Letter, Messages, NOTICE, Options, Receipt, digest};
 
 use super::agree::Words;
 
 const OPERATION: &str = "making a team";
+
+/// How often a meeting looks for members that have gone.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 pub struct Context {
     pub options: Options,
@@ -22,22 +23,44 @@ pub struct Context {
     messages: Messages,
     /// For each rank, the lowest rank whose heap it maps.
     domains: Vec<Rank>,
-    attempts: Mutex<HashMap<u64, u64>>,
+    occasions: Mutex<HashMap<u64, Progress>>,
+}
+
+/// How far a rank has got with one occasion.
+#[derive(Default)]
+struct Progress {
+    attempt: u64,
+    /// Notes that were received but not used. Each is still its sender's next.
+    unread: HashMap<Rank, Note>,
 }
 
 /// One slot of the lobby's rings, so that it arrives whole or not at all.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 struct Note {
-    words: Words,
+    attempt: u64,
     has_failed: u64,
-    error: [u8; NOTICE - 32],
+    words: Words,
+    error: [u8; NOTICE - 40],
+}
+
+/// One rank's try at forming a team.
+///
+/// Members that timed out and tried again have made more attempts than one that comes late. So
+/// notes carry their attempt: older ones are passed over, and a newer one makes us start again.
+pub struct Meeting<'a> {
+    context: &'a Context,
+    members: &'a [Rank],
+    occasion: u64,
+    progress: Progress,
+    deadline: Deadline,
+    is_overtaken: bool,
 }
 
 impl Context {
     pub fn new(lobby: Arc<Group>, domains: Vec<Rank>, options: Options) -> Self {
         let messages = Messages::new(lobby.clone(), options.first_count);
-        Self { options, lobby, messages, domains, attempts: Mutex::default() }
+        Self { options, lobby, messages, domains, occasions: Mutex::default() }
     }
 
     pub fn layout(&self, members: &[Rank]) -> Layout {
@@ -46,78 +69,171 @@ impl Context {
         Layout { size: members.len(), all_mapped, ..*self.lobby.layout() }
     }
 
-    /// A tag for the next try at `occasion`, so that it never meets the notes of an earlier one.
-    pub fn next_attempt(&self, occasion: u64) -> u64 {
-        let mut attempts = self.attempts.lock().unwrap_or_else(PoisonError::into_inner);
-        let attempt = attempts.entry(occasion).or_default();
-        *attempt += 1;
-        digest([occasion, *attempt])
+    /// Starts the next attempt at `occasion`.
+    pub fn meet<'a>(
+        &'a self,
+        members: &'a [Rank],
+        occasion: u64,
+        timeout: Duration,
+    ) -> Meeting<'a> {
+        let mut progress = self.occasions().remove(&occasion).unwrap_or_default();
+        progress.attempt += 1;
+        let deadline = Deadline::after(timeout);
+        Meeting { context: self, members, occasion, progress, deadline, is_overtaken: false }
     }
 
-    /// Every member's words, or the error of the first member that has one.
-    pub fn exchange(
-        &self,
-        members: &[Rank],
-        tag: u64,
-        mine: Result<Words>,
-        timeout: Duration,
-    ) -> Result<Vec<Words>> {
-        let mut own: Note = bytemuck::Zeroable::zeroed();
+    /// Forgets an occasion that cannot come again.
+    pub fn forget(&self, occasion: u64) {
+        self.occasions().remove(&occasion);
+    }
+
+    fn occasions(&self) -> MutexGuard<'_, HashMap<u64, Progress>> {
+        self.occasions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What one exchange still needs from and for one member.
+struct Exchange {
+    send: Option<Receipt>,
+    receive: Option<Receipt>,
+    is_heard: bool,
+    note: Note,
+}
+
+impl Meeting<'_> {
+    /// The same on all members that form the team, and different for any other team.
+    pub fn id(&self) -> u64 {
+        digest([self.occasion, self.progress.attempt])
+    }
+
+    /// Whether the last exchange failed only because a member had gone on to a later attempt, which
+    /// is then ours too.
+    pub fn catch_up(&mut self) -> bool {
+        std::mem::take(&mut self.is_overtaken)
+    }
+
+    /// Every member's words, or the first error that one reports.
+    pub fn exchange(&mut self, mine: Result<Words>) -> Result<Vec<Words>> {
+        let (messages, rank) = (&self.context.messages, self.context.lobby.lanes().rank());
+        let mut own = Note { attempt: self.progress.attempt, ..bytemuck::Zeroable::zeroed() };
         match &mine {
             Ok(words) => own.words = *words,
             Err(error) => {
                 own.has_failed = 1;
-                encode_error(self.lobby.lanes().rank(), error, &mut own.error);
+                encode_error(rank, error, &mut own.error);
             }
         }
-        let mut notes = vec![own; members.len()];
-        let letter = |note: *const Note| Letter {
-            tag,
-            dtype: DType::U8,
-            address: note as usize,
-            bytes: size_of::<Note>(),
-            timeout,
+        let open = |member: &Rank| {
+            // SAFETY: `own` outlives the send, which ends or is cancelled below.
+            let send = Some(unsafe { messages.send(member.index(), self.letter(&own)) });
+            Exchange { send, receive: None, is_heard: false, note: own }
         };
-        let mut open = Vec::with_capacity(2 * members.len());
-        for (rank, note) in members.iter().zip(&mut notes) {
-            // SAFETY: the notes stay as they are until each receipt has ended or is cancelled.
-            let receipts = unsafe {
-                [
-                    self.messages.send(rank.index(), letter(&own)),
-                    self.messages.receive(Some(rank.index()), letter(std::ptr::from_mut(note))),
-                ]
-            };
-            open.extend(receipts.map(|receipt| (*rank, receipt)));
+        let mut exchanges: Vec<Exchange> = self.members.iter().map(open).collect();
+        let waited = self.wait(&mut exchanges);
+        for (&member, exchange) in self.members.iter().zip(&exchanges) {
+            exchange.send.map(|receipt| messages.cancel(receipt));
+            if let Some(Ok(Some(_))) = exchange.receive.map(|receipt| messages.cancel(receipt)) {
+                self.progress.unread.insert(member, exchange.note);
+            }
         }
-        let waited = self.wait_for_all(&mut open, Deadline::after(timeout));
-        open.iter().for_each(|&(_, receipt)| drop(self.messages.cancel(receipt)));
-        // A member's own report explains more than its absence does.
-        match members.iter().zip(&notes).find(|(_, note)| note.has_failed != 0) {
-            Some((&rank, note)) => Err(decode_error(rank, &note.error)),
-            None => waited.map(|()| notes.iter().map(|note| note.words).collect()),
+        waited.map(|()| exchanges.iter().map(|exchange| exchange.note.words).collect())
+    }
+
+    fn wait(&mut self, exchanges: &mut [Exchange]) -> Result<()> {
+        let (lobby, start) = (&self.context.lobby, Instant::now());
+        let mut next_look = LOOK_EVERY;
+        while !lobby.pause(start.elapsed(), &mut || self.advance(exchanges))? {
+            let is_late = self.deadline.has_passed();
+            if !is_late && start.elapsed() < next_look {
+                continue;
+            }
+            next_look = start.elapsed() + LOOK_EVERY;
+            let members = self.members;
+            let open = |exchanges: &[Exchange]| -> Vec<Rank> {
+                let is_open = |exchange: &Exchange| exchange.send.is_some() || !exchange.is_heard;
+                members
+                    .iter()
+                    .zip(exchanges)
+                    .filter(|(_, it)| is_open(it))
+                    .map(|(rank, _)| *rank)
+                    .collect()
+            };
+            let absences: Vec<Error> =
+                open(exchanges).iter().filter_map(|rank| lobby.absence(rank.index())).collect();
+            // Asked again, as a member may have done its part just before it went.
+            if self.advance(exchanges)? {
+                break;
+            }
+            let mut missing = open(exchanges);
+            if let Some(absence) =
+                absences.into_iter().find(|error| missing.contains(&error.ranks()[0]))
+            {
+                return Err(absence);
+            } else if is_late {
+                missing.sort();
+                return Err(self.deadline.error(lobby.lanes().rank(), OPERATION, missing));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether all notes of this exchange have gone and come.
+    fn advance(&mut self, exchanges: &mut [Exchange]) -> Result<bool> {
+        let (messages, rank) = (&self.context.messages, self.context.lobby.lanes().rank());
+        for (&member, exchange) in self.members.iter().zip(&mut *exchanges) {
+            if let Some(receipt) = exchange.send
+                && messages.poll(receipt)?.is_some()
+            {
+                exchange.send = None;
+            }
+            while !exchange.is_heard && self.next_note(member, exchange)? {
+                if exchange.note.attempt > self.progress.attempt {
+                    (self.progress.attempt, self.is_overtaken) = (exchange.note.attempt, true);
+                    self.progress.unread.insert(member, exchange.note);
+                    return Err(Fault::new("make a team", "a member has started again").on(rank));
+                }
+                exchange.is_heard = exchange.note.attempt == self.progress.attempt;
+            }
+        }
+        let is_sent = exchanges.iter().all(|exchange| exchange.send.is_none());
+        let has_failed = |exchange: &Exchange| exchange.is_heard && exchange.note.has_failed != 0;
+        // Our own error must reach the others first.
+        let may_report = |member: Rank| member != rank || is_sent;
+        match self
+            .members
+            .iter()
+            .zip(&*exchanges)
+            .find(|&(&member, it)| has_failed(it) && may_report(member))
+        {
+            Some((&member, exchange)) => Err(decode_error(member, &exchange.note.error)),
+            None => Ok(is_sent && exchanges.iter().all(|exchange| exchange.is_heard)),
         }
     }
 
-    /// Leaves the receipts that have not ended in `open`.
-    fn wait_for_all(&self, open: &mut Vec<(Rank, Receipt)>, deadline: Deadline) -> Result<()> {
-        while let Some(&(rank, receipt)) = open.last() {
-            let wait = Wait {
-                operation: OPERATION,
-                awaited: Awaited::Only(rank.index()),
-                timeout: deadline.remaining(),
-            };
-            match self.lobby.wait(wait, || Ok(self.messages.poll(receipt)?.is_some())) {
-                Err(Error::Timeout { .. }) => {
-                    open.retain(|&(_, receipt)| self.messages.poll(receipt) == Ok(None));
-                    let mut missing: Vec<Rank> = open.iter().map(|&(rank, _)| rank).collect();
-                    missing.sort();
-                    missing.dedup();
-                    return Err(deadline.error(self.lobby.lanes().rank(), OPERATION, missing));
-                }
-                waited => waited?,
-            }
-            open.pop();
+    /// Fills in the member's next note, if it has come.
+    fn next_note(&mut self, member: Rank, exchange: &mut Exchange) -> Result<bool> {
+        if let Some(note) = self.progress.unread.remove(&member) {
+            exchange.note = note;
+            return Ok(true);
         }
-        Ok(())
+        let (messages, from) = (&self.context.messages, Some(member.index()));
+        let letter = self.letter(&raw mut exchange.note);
+        // SAFETY: the exchanges stay in place until their receives have ended or are cancelled.
+        let receipt =
+            *exchange.receive.get_or_insert_with(|| unsafe { messages.receive(from, letter) });
+        let has_come = messages.poll(receipt)?.is_some();
+        exchange.receive.take_if(|_| has_come);
+        Ok(has_come)
+    }
+
+    fn letter(&self, note: *const Note) -> Letter {
+        let (tag, timeout) = (self.occasion, self.deadline.remaining());
+        Letter { tag, dtype: DType::U8, address: note as usize, bytes: size_of::<Note>(), timeout }
+    }
+}
+
+impl Drop for Meeting<'_> {
+    fn drop(&mut self) {
+        self.context.occasions().insert(self.occasion, std::mem::take(&mut self.progress));
     }
 }

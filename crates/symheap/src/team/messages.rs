@@ -71,8 +71,10 @@ struct Posted {
 
 /// Messages. They involve only their two ranks, and are independent of the team's collectives.
 impl Team {
-    /// Sends `data`, and returns once it can be reused. That is at once if the message fits the
-    /// pair's ring, and otherwise when the receiver takes it. A send that fails, fails the team.
+    /// Sends `data`, and returns once it can be reused: at once if the pair's ring has room, and
+    /// otherwise when the receiver makes some. The ring holds 16 parts of up to 16 KiB (less in teams
+    /// of over eight), and each message takes at least one. A send that is not refused but fails,
+    /// fails the team.
     ///
     /// ```
     /// # use symheap::{Config, World};
@@ -112,12 +114,7 @@ impl Team {
         data: I,
         to: impl Into<Envelope>,
     ) -> Pending<I> {
-        let data = Box::new(data);
-        // SAFETY: the box keeps the data in place, and the task owns it until it has concluded.
-        let posted = data
-            .readable()
-            .and_then(|raw| unsafe { self.post(Direction::Send, raw, to.into(), Stream::DEFAULT) });
-        self.start_message(data, posted, |_, _| {})
+        self.start_message(data, Direction::Send, to.into(), |data| data.readable(), |_, _| {})
     }
 
     /// Starts a receive.
@@ -126,13 +123,9 @@ impl Team {
         T: Element,
         O: Output<T> + Send + 'static,
     {
-        let mut received = Box::new(Received { data, from: None });
-        let raw = received.data.writable();
-        // SAFETY: as in `start_send`.
-        let posted = raw.and_then(|raw| unsafe {
-            self.post(Direction::Receive, raw, from.into(), Stream::DEFAULT)
-        });
-        self.start_message(received, posted, |received, from| received.from = Some(from))
+        let (received, from) = (Received { data, from: None }, from.into());
+        let note = |received: &mut Received<O>, from| received.from = Some(from);
+        self.start_message(received, Direction::Receive, from, |it| it.data.writable(), note)
     }
 
     /// Sends raw memory.
@@ -173,7 +166,7 @@ impl Team {
         stream: Stream,
     ) -> Result<Posted> {
         let operation = if direction == Direction::Send { "a send" } else { "a receive" };
-        self.status()?;
+        self.group().check()?;
         let checked = stream.check().and_then(|()| data.check("buffer", data.dtype));
         checked.map_err(|reason| self.refusal(operation, reason))?;
         let peer = envelope.peer.map(|rank| self.member(operation, rank)).transpose()?;
@@ -211,34 +204,35 @@ impl Team {
             .or_else(|error| self.give_up(posted, error))
     }
 
+    /// `data` finds the message's memory in the buffers, and `note` is told its peer.
     fn start_message<B: Send + 'static>(
         &self,
-        buffers: Box<B>,
-        posted: Result<Posted>,
+        buffers: B,
+        direction: Direction,
+        envelope: Envelope,
+        data: fn(&mut B) -> Result<RawSlice>,
         note: fn(&mut B, Rank),
     ) -> Pending<B> {
-        let posted = match posted {
-            Ok(posted) => posted,
-            Err(error) => return Pending::ended(Err(error), *buffers),
-        };
-        let is_done = move |team: &Self, buffers: &mut B| {
-            Ok(team
-                .shared
-                .messages
-                .poll(posted.receipt)?
-                .map(|peer| note(buffers, peer.into()))
-                .is_some())
-        };
-        self.start_wait(buffers, posted.wait, is_done, move |team, buffers, outcome| {
-            outcome.or_else(|error| team.give_up(posted, error).map(|peer| note(buffers, peer)))
+        Pending::new(self.lanes().rank(), buffers, |mut promise| {
+            // SAFETY: the promise keeps the data in place until the message is concluded.
+            let post = |data| unsafe { self.post(direction, data, envelope, Stream::DEFAULT) };
+            let posted = match data(promise.buffers()).and_then(post) {
+                Ok(posted) => posted,
+                Err(error) => return promise.keep(Err(error)),
+            };
+            let is_done = move |team: &Self, buffers: &mut B| {
+                let peer = team.shared.messages.poll(posted.receipt)?;
+                Ok(peer.map(|peer| note(buffers, peer.into())).is_some())
+            };
+            self.keep_when(promise, posted.wait, is_done, move |team, buffers, outcome| {
+                outcome.or_else(|error| team.give_up(posted, error).map(|peer| note(buffers, peer)))
+            });
         })
     }
 
     /// Withdraws an operation whose wait failed, unless another thread has just ended it.
     fn give_up(&self, posted: Posted, error: Error) -> Result<Rank> {
-        let is_harmless = posted.direction == Direction::Receive
-            && matches!(error, Error::Timeout { .. })
-            && self.status().is_ok();
+        let is_harmless = posted.direction == Direction::Receive && self.is_own_timeout(&error);
         // A receiver must know of our failure before the caller gets its buffer back.
         let error = if is_harmless { error } else { self.group().fail(error) };
         match self.shared.messages.cancel(posted.receipt) {

@@ -6,17 +6,17 @@ mod collectives;
 mod form;
 mod lobby;
 mod messages;
+mod start;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use symheap_core::{Error, Rank, Result, Ticket};
+use symheap_core::{Error, Rank, Result};
 use symheap_lanes::Lanes;
 use symheap_ops::plan::Algorithm;
-use symheap_ops::{Group, Messages, Options, Session, Vigil, Wait};
+use symheap_ops::{Group, Messages, Options, Session};
 
-use crate::Pending;
 use crate::background::{Poller, Queue};
 
 pub use allocate::Allocation;
@@ -44,8 +44,6 @@ struct Shared {
     messages: Messages,
     queue: Queue,
     poller: Poller,
-    /// For each member, the last non-blocking put or get that a link has taken.
-    unfinished: Mutex<Vec<Option<Ticket>>>,
 }
 
 /// What only the call whose turn it is may touch.
@@ -69,7 +67,6 @@ impl Team {
         let shared = Shared {
             calls: Mutex::new(Calls { session, products: Vec::new() }),
             messages: Messages::new(group.clone(), context.options.first_count),
-            unfinished: Mutex::new(vec![None; group.size()]),
             queue: Queue::default(),
             poller: Poller::default(),
             context,
@@ -106,9 +103,17 @@ impl Team {
         Self { shared: self.shared.clone(), timeout }
     }
 
-    /// The error with which the team has failed, if it has. It never waits.
+    /// The error with which the team has failed, or now fails because a member was killed. It
+    /// never waits.
+    #[inline]
     pub fn status(&self) -> Result<()> {
-        self.group().check()
+        self.group().check_alive()
+    }
+
+    /// Whether `error` is just this rank's own timeout, on a team that is well.
+    pub(crate) fn is_own_timeout(&self, error: &Error) -> bool {
+        matches!(error, Error::Timeout { rank, .. } if *rank == self.lanes().rank())
+            && self.status().is_ok()
     }
 
     /// The name of the link between the members, or `"mapped"` if they need none.
@@ -137,10 +142,6 @@ impl Team {
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared)
-    }
-
-    pub(crate) fn unfinished(&self) -> MutexGuard<'_, Vec<Option<Ticket>>> {
-        self.shared.unfinished.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// An error for this rank's bad argument.
@@ -181,76 +182,6 @@ impl Team {
     pub(crate) fn call(&self, call: impl FnOnce(&mut Calls) -> Result<()>) -> Result<()> {
         let mut calls = self.turn()?;
         call(&mut calls).map_err(|error| self.group().fail(error))
-    }
-
-    /// As `call`, on the team's thread.
-    pub(crate) fn start_call<B: Send + 'static>(
-        &self,
-        mut buffers: B,
-        call: impl FnOnce(&Self, &mut Calls, &mut B) -> Result<()> + Send + 'static,
-    ) -> Pending<B> {
-        let forked = self.lanes().heap().check_not_forked();
-        let entered = forked.and_then(|()| {
-            self.shared.queue.enter().map_err(|fault| fault.on(self.lanes().rank()))
-        });
-        let push = match entered {
-            Ok(push) => push,
-            Err(error) => return Pending::ended(Err(self.group().fail(error)), buffers),
-        };
-        let ((pending, promise), team) = (Pending::new(), self.clone());
-        push(Box::new(move || {
-            let mut calls = team.calls();
-            let result =
-                call(&team, &mut calls, &mut buffers).map_err(|error| team.group().fail(error));
-            drop(calls);
-            team.shared.queue.leave();
-            // Whoever waits may drop the last other handle, and expects the team to be left.
-            drop(team);
-            promise.keep(result, buffers);
-        }));
-        pending
-    }
-
-    /// Waits for `is_done` on the team's polling thread, unless it is so at once. Then, with the
-    /// outcome, `conclude` makes sure that nothing uses the buffers any more.
-    pub(crate) fn start_wait<B: Send + 'static>(
-        &self,
-        mut buffers: Box<B>,
-        wait: Wait,
-        mut is_done: impl FnMut(&Self, &mut B) -> Result<bool> + Send + 'static,
-        conclude: impl FnOnce(&Self, &mut B, Result<()>) -> Result<()> + Send + 'static,
-    ) -> Pending<B> {
-        let entered = is_done(self, &mut buffers).and_then(|is_done| {
-            let enter = || {
-                self.shared
-                    .poller
-                    .enter(self.group())
-                    .map_err(|fault| fault.on(self.lanes().rank()))
-            };
-            (!is_done).then(enter).transpose()
-        });
-        let push = match entered {
-            Ok(Some(push)) => push,
-            ended => {
-                return Pending::ended(conclude(self, &mut buffers, ended.map(drop)), *buffers);
-            }
-        };
-        let ((pending, promise), mut vigil) = (Pending::new(), Vigil::new(wait));
-        let mut running = Some((self.clone(), buffers, conclude, promise));
-        push(Box::new(move || {
-            let Some((team, buffers, ..)) = &mut running else { return true };
-            let outcome = vigil.look(team.group(), &mut || is_done(team, buffers));
-            let Some((team, mut buffers, conclude, promise)) =
-                running.take_if(|_| outcome != Ok(false))
-            else {
-                return false;
-            };
-            let result = conclude(&team, &mut buffers, outcome.map(drop));
-            drop(team);
-            promise.keep(result, *buffers);
-            true
-        }));
-        pending
     }
 }
 

@@ -1,61 +1,11 @@
-//! Atomic changes to a window's elements, and waits for them.
+//! Atomic changes to a window's elements.
 
-use std::cmp::Ordering::{self, Equal, Greater, Less};
-use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::{AtomicU32, AtomicU64};
-
-use symheap_core::{AtomicOp, Error, Rank, Request, Result, Word};
-use symheap_ops::{Awaited, Wait};
+use symheap_core::{AtomicOp, Rank, Request, Result, Word};
 
 use super::{InFlight, Window};
-use crate::{Atomic, Pending};
+use crate::{Atomic, Pending, Stream};
 
-const WAIT: &str = "a wait-until";
-
-/// What [`Window::wait_until`] waits for an element to be.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Until<T> {
-    value: T,
-    accepted: [Ordering; 2],
-    writer: Option<Rank>,
-}
-
-macro_rules! comparisons {
-    ($($(#[$doc:meta])* $name:ident: $accepted:expr;)+) => {$(
-        $(#[$doc])*
-        pub fn $name(value: T) -> Self {
-            Self { value, accepted: $accepted, writer: None }
-        }
-    )+};
-}
-
-impl<T: Atomic> Until<T> {
-    comparisons! {
-        /// `== value`.
-        equal: [Equal, Equal];
-        /// `!= value`.
-        not_equal: [Less, Greater];
-        /// `> value`.
-        above: [Greater, Greater];
-        /// `>= value`.
-        at_least: [Greater, Equal];
-        /// `< value`.
-        below: [Less, Less];
-        /// `<= value`.
-        at_most: [Less, Equal];
-    }
-
-    /// Says which member will write the element, so that the wait ends as soon as that one leaves,
-    /// and a timeout names it alone.
-    pub fn from(self, writer: impl Into<Rank>) -> Self {
-        Self { writer: Some(writer.into()), ..self }
-    }
-
-    fn holds_for(&self, found: T) -> bool {
-        self.accepted.contains(&found.cmp(&self.value))
-    }
-}
+const OPERATION: &str = "an atomic";
 
 /// Atomics. Each returns the element's previous value, and wakes the member's waits.
 impl<T: Atomic> Window<T> {
@@ -109,48 +59,58 @@ impl<T: Atomic> Window<T> {
         )
     }
 
-    /// Waits until an element on this rank meets a condition, and returns it.
+    /// [`fetch_add`](Self::fetch_add), into raw memory.
     ///
-    /// A timeout fails nothing. The wait also ends, and fails the team, if a member is killed, or
-    /// if the [writer](Until::from), or else every other member, has left.
-    pub fn wait_until(&self, index: usize, until: Until<T>) -> Result<T> {
-        let (team, mut found) = (&self.team, None);
-        let writer = until.writer.map(|writer| team.member(WAIT, writer)).transpose()?;
-        self.aim(WAIT, team.rank(), true)?;
-        self.locate(WAIT, index, 1)?;
-        let wait = Wait {
-            operation: WAIT,
-            awaited: writer.map_or(Awaited::Anyone, Awaited::Member),
-            timeout: team.timeout(),
-        };
-        let waited = team.group().wait(wait, || {
-            found = Some(self.load(index)).filter(|&value| until.holds_for(value));
-            Ok(found.is_some())
-        });
-        match waited {
-            Ok(()) => Ok(found.unwrap_or_default()),
-            Err(error @ Error::Timeout { .. }) if team.status().is_ok() => Err(error),
-            Err(error) => Err(team.group().fail(error)),
-        }
+    /// # Safety
+    /// `previous` is aligned and writable until the call has run.
+    pub unsafe fn fetch_add_raw(
+        &self,
+        on: impl Into<Rank>,
+        index: usize,
+        value: T,
+        previous: *mut T,
+        stream: Stream,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.on_stream(OPERATION, stream)?
+            .fetch_add(on, index, value)
+            .map(|it| unsafe { previous.write(it) })
     }
 
-    /// The element on this rank, if it meets the condition now.
-    pub fn test(&self, index: usize, until: Until<T>) -> Result<Option<T>> {
-        self.locate(WAIT, index, 1)?;
-        Ok(Some(self.load(index)).filter(|&value| until.holds_for(value)))
+    /// [`swap`](Self::swap), into raw memory.
+    ///
+    /// # Safety
+    /// `previous` is aligned and writable until the call has run.
+    pub unsafe fn swap_raw(
+        &self,
+        on: impl Into<Rank>,
+        index: usize,
+        value: T,
+        previous: *mut T,
+        stream: Stream,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.on_stream(OPERATION, stream)?
+            .swap(on, index, value)
+            .map(|it| unsafe { previous.write(it) })
     }
 
-    #[inline]
-    fn load(&self, index: usize) -> T {
-        assert!(index < self.len);
-        let element = self.as_ptr().wrapping_add(index);
-        // SAFETY: the element is mapped, and aligned to its size.
-        T::from_word(unsafe {
-            match size_of::<T>() {
-                4 => AtomicU32::from_ptr(element.cast()).load(Acquire).into(),
-                _ => AtomicU64::from_ptr(element.cast()).load(Acquire),
-            }
-        })
+    /// [`compare_swap`](Self::compare_swap), into raw memory.
+    ///
+    /// # Safety
+    /// `previous` is aligned and writable until the call has run.
+    pub unsafe fn compare_swap_raw(
+        &self,
+        on: impl Into<Rank>,
+        index: usize,
+        expected: T,
+        new: T,
+        previous: *mut T,
+        stream: Stream,
+    ) -> Result<()> {
+        let found = self.on_stream(OPERATION, stream)?.compare_swap(on, index, expected, new);
+        // SAFETY: passed on to the caller.
+        found.map(|it| unsafe { previous.write(it) })
     }
 
     #[inline]
@@ -162,12 +122,12 @@ impl<T: Atomic> Window<T> {
     }
 
     fn start_update(&self, on: Rank, index: usize, op: AtomicOp) -> Pending<T> {
-        let mut previous = Box::new(0);
-        // SAFETY: the box stays in place, and the task owns it until the request has landed.
-        let posted = unsafe { self.post_update(on, index, op, &raw mut *previous) };
-        let window = self.clone();
-        self.team.start_landing(Box::default(), posted, move |value| {
-            *value = T::from_word(*previous);
+        let (window, mut previous) = (self.clone(), vec![0]);
+        let address = previous.as_mut_ptr();
+        // SAFETY: the second closure owns `previous` until the request has ended.
+        let post = |_: &mut T| unsafe { self.post_update(on, index, op, address) };
+        self.team.start_landing(T::default(), post, move |value| {
+            *value = T::from_word(previous[0]);
             drop(window);
         })
     }
@@ -182,7 +142,6 @@ impl<T: Atomic> Window<T> {
         op: AtomicOp,
         previous: *mut u64,
     ) -> Result<Option<InFlight>> {
-        const OPERATION: &str = "an atomic";
         let (member, to) = (self.aim(OPERATION, on, true)?, self.locate(OPERATION, index, 1)?);
         let word = if size_of::<T>() == 4 { Word::Four } else { Word::Eight };
         let request = Request::Atomic { to, word, op, previous: previous as usize };

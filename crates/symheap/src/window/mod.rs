@@ -3,6 +3,7 @@
 mod atomics;
 mod runs;
 mod transfer;
+mod until;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -13,11 +14,11 @@ use symheap_core::{Error, MemoryKind, Rank, Remote, Request, Result, Ticket};
 use symheap_lanes::Lease;
 use symheap_ops::{Awaited, Wait};
 
-use crate::{Element, Pending, Team};
+use crate::{Element, Pending, Stream, Team};
 
-pub use atomics::Until;
 pub use runs::Runs;
 pub use transfer::Signal;
+pub use until::Until;
 
 /// Elements on the symmetric heap that any member of the team can read and write, on any member,
 /// without that member's help.
@@ -115,14 +116,16 @@ impl<T: Element> Window<T> {
         self.get(self.team.rank(), 0, &mut data).map(|()| data)
     }
 
+    fn on_stream(&self, operation: &str, stream: Stream) -> Result<&Self> {
+        stream.check().map(|()| self).map_err(|reason| self.team.refusal(operation, reason))
+    }
+
     /// The member that an operation is aimed at. A rank can always read its own memory.
     #[inline]
     fn aim(&self, operation: &str, peer: Rank, writes: bool) -> Result<usize> {
         let member = self.team.member(operation, peer)?;
-        if member != self.team.group().me() {
+        if writes || member != self.team.group().me() {
             self.team.status()?;
-        } else if writes {
-            self.team.lanes().heap().check_not_forked()?;
         }
         Ok(member)
     }
@@ -167,7 +170,7 @@ impl Team {
     pub fn quiet(&self) -> Result<()> {
         self.fence()?;
         (0..self.size()).try_for_each(|member| {
-            let ticket = self.unfinished()[member];
+            let ticket = self.lanes().last_ticket(self.group().rank_of(member));
             self.land(ticket.map(|ticket| InFlight { operation: "quiet", member, ticket }))
         })
     }
@@ -185,7 +188,7 @@ impl Team {
         // SAFETY: passed on to the caller.
         match unsafe { self.lanes().post(self.group().rank_of(member), request, self.timeout()) } {
             Ok(ticket) => Ok(ticket.map(|ticket| InFlight { operation, member, ticket })),
-            Err(error) => Err(self.cut(member, error)),
+            Err(error) => Err(self.recall(member, error)),
         }
     }
 
@@ -193,34 +196,35 @@ impl Team {
     fn land(&self, in_flight: Option<InFlight>) -> Result<()> {
         let Some(in_flight) = in_flight else { return Ok(()) };
         let waited = self.group().wait(self.wait_for(in_flight), || self.has_landed(in_flight));
-        waited.map_err(|error| self.cut(in_flight.member, error))
+        waited.map_err(|error| self.recall(in_flight.member, error))
     }
 
-    /// `afterwards` runs once the requests have ended, and owns whatever else must outlive them.
+    /// The non-blocking form of whatever `post` does with the buffers. `afterwards` runs once its
+    /// requests have ended, and owns whatever else must outlive them.
     fn start_landing<B: Send + 'static>(
         &self,
-        mut buffers: Box<B>,
-        posted: Result<Option<InFlight>>,
+        buffers: B,
+        post: impl FnOnce(&mut B) -> Result<Option<InFlight>>,
         afterwards: impl FnOnce(&mut B) + Send + 'static,
     ) -> Pending<B> {
-        let Ok(Some(in_flight)) = posted else {
-            afterwards(&mut buffers);
-            return Pending::ended(posted.map(drop), *buffers);
-        };
-        let mut unfinished = self.unfinished();
-        unfinished[in_flight.member] = unfinished[in_flight.member].max(Some(in_flight.ticket));
-        drop(unfinished);
-        let has_landed = move |team: &Self, _: &mut B| team.has_landed(in_flight);
-        self.start_wait(
-            buffers,
-            self.wait_for(in_flight),
-            has_landed,
-            move |team, buffers, outcome| {
-                let outcome = outcome.map_err(|error| team.cut(in_flight.member, error));
-                afterwards(buffers);
-                outcome
-            },
-        )
+        Pending::new(self.lanes().rank(), buffers, |mut promise| {
+            let posted = post(promise.buffers());
+            let Ok(Some(in_flight)) = posted else {
+                afterwards(promise.buffers());
+                return promise.keep(posted.map(drop));
+            };
+            let has_landed = move |team: &Self, _: &mut B| team.has_landed(in_flight);
+            self.keep_when(
+                promise,
+                self.wait_for(in_flight),
+                has_landed,
+                move |team, buffers, outcome| {
+                    let outcome = outcome.map_err(|error| team.recall(in_flight.member, error));
+                    afterwards(buffers);
+                    outcome
+                },
+            );
+        })
     }
 
     fn wait_for(&self, InFlight { operation, member, .. }: InFlight) -> Wait {
@@ -231,11 +235,13 @@ impl Team {
         self.lanes().is_complete(self.group().rank_of(in_flight.member), in_flight.ticket)
     }
 
-    /// Takes the caller's memory back from the link, which loses requests and so fails the team.
+    /// Fails the team, and takes the caller's memory back from the link.
     #[cold]
-    fn cut(&self, member: usize, error: Error) -> Error {
-        let error = self.group().fail(error);
-        self.lanes().cut(self.group().rank_of(member));
+    fn recall(&self, member: usize, error: Error) -> Error {
+        let (error, peer) = (self.group().fail(error), self.group().rank_of(member));
+        if let Some(ticket) = self.lanes().last_ticket(peer) {
+            self.lanes().recall(peer, ticket);
+        }
         error
     }
 }

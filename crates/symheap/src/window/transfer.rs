@@ -78,12 +78,7 @@ impl<T: Element> Window<T> {
         at: impl Into<Runs>,
         data: I,
     ) -> Pending<I> {
-        let data = Box::new(data);
-        // SAFETY: the box keeps the data in place, and the task owns it until it has landed.
-        let posted = data.readable().and_then(|raw| unsafe {
-            self.post(Motion::Put, to.into(), at.into(), raw, Stream::DEFAULT)
-        });
-        self.team.start_landing(data, posted, keep(self.clone()))
+        self.start(data, |data| data.readable(), (Motion::Put, to.into(), at.into()), ())
     }
 
     /// Starts a put with a signal.
@@ -94,13 +89,10 @@ impl<T: Element> Window<T> {
         data: I,
         signal: Signal<'_>,
     ) -> Pending<I> {
-        let (data, mut previous) = (Box::new(data), Box::new(0_u64));
-        let motion = Motion::PutSignal(signal, &raw mut *previous as usize);
-        // SAFETY: as in `start_put`, for both boxes.
-        let posted = data.readable().and_then(|raw| unsafe {
-            self.post(motion, to.into(), at.into(), raw, Stream::DEFAULT)
-        });
-        self.team.start_landing(data, posted, keep((self.clone(), signal.window.clone(), previous)))
+        let mut previous = vec![0_u64];
+        let motion = Motion::PutSignal(signal, previous.as_mut_ptr() as usize);
+        let kept = (signal.window.clone(), previous);
+        self.start(data, |data| data.readable(), (motion, to.into(), at.into()), kept)
     }
 
     /// Starts a get. From a member whose heap is mapped, it is done at once.
@@ -110,12 +102,7 @@ impl<T: Element> Window<T> {
         at: impl Into<Runs>,
         data: O,
     ) -> Pending<O> {
-        let mut data = Box::new(data);
-        // SAFETY: as in `start_put`.
-        let posted = data.writable().and_then(|raw| unsafe {
-            self.post(Motion::Get, from.into(), at.into(), raw, Stream::DEFAULT)
-        });
-        self.team.start_landing(data, posted, keep(self.clone()))
+        self.start(data, |data| data.writable(), (Motion::Get, from.into(), at.into()), ())
     }
 
     /// Puts raw memory.
@@ -164,6 +151,21 @@ impl<T: Element> Window<T> {
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
         self.team.land(unsafe { self.post(Motion::Get, from.into(), at.into(), data, stream) }?)
+    }
+
+    /// `kept` owns whatever the motion refers to.
+    fn start<B: Send + 'static>(
+        &self,
+        data: B,
+        memory: fn(&mut B) -> Result<RawSlice>,
+        (motion, peer, runs): (Motion<'_>, Rank, Runs),
+        kept: impl Send + 'static,
+    ) -> Pending<B> {
+        let kept = (self.clone(), kept);
+        // SAFETY: the data stays in place, and `kept` alive, until the requests have ended.
+        let post =
+            |data: &mut B| unsafe { self.post(motion, peer, runs, memory(data)?, Stream::DEFAULT) };
+        self.team.start_landing(data, post, |_| drop(kept))
     }
 
     /// Checks everything, and only then moves anything.
@@ -232,9 +234,4 @@ impl<T: Element> Window<T> {
             false => Request::Signal { to, value: signal.value },
         })
     }
-}
-
-/// Holds on to `kept` until a transfer has ended.
-fn keep<B>(kept: impl Send + 'static) -> impl FnOnce(&mut B) + Send + 'static {
-    move |_| drop(kept)
 }
