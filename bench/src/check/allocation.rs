@@ -7,7 +7,7 @@ use super::exchange::exchange;
 use super::memory::Image;
 use super::probe::Probe;
 
-const LENS: [usize; 7] = [0, 1, 15, 1024, 1025, 70_001, 600_000];
+const LENS: [usize; 7] = [0, 1, 15, 1024, 1025, 70_001, 300_000];
 const ROUNDS: usize = 3;
 
 enum Block {

@@ -21,12 +21,12 @@ pub fn block_piece(ranks: usize) -> usize {
 
 /// One part of a message.
 pub fn slot(ranks: usize) -> usize {
-    share(512 << 10, ranks).clamp(1 << 10, 64 << 10)
+    share(128 << 10, ranks).clamp(1 << 10, 16 << 10)
 }
 
 /// The longest message that is sent without waiting for its receiver.
 pub fn ring(ranks: usize) -> usize {
-    4 * slot(ranks)
+    16 * slot(ranks)
 }
 
 fn share(bytes: usize, ranks: usize) -> usize {

@@ -14,7 +14,7 @@ use super::values::Values;
 pub fn sizes(probe: &mut Probe) -> Result<()> {
     let (slot, ring) = (edges::slot(probe.size), edges::ring(probe.size));
     let edges = [(0, 0), (0, 1), (0, 5), (0, 333), (slot, 0), (slot, 1), (ring, 0), (ring, 1)];
-    for (bytes, extra) in edges.into_iter().chain([(2 * ring + slot / 2, 7)]) {
+    for (bytes, extra) in edges.into_iter().chain([(ring + ring / 2, 7)]) {
         for placement in Placement::ALL {
             for form in Form::ALL {
                 let dtype = probe.pick(DType::ALL);

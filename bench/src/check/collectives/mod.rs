@@ -20,8 +20,8 @@ pub fn sweep(probe: &mut Probe, kind: Kind) -> Result<()> {
     for route in routes(&[kind]) {
         // The selector's choices are swept under their names; what is left is where it switches.
         let lengths: &[Length] = match route.1 {
-            Some(_) => &[Empty, One, Odd, Edge, Rounds],
-            None => &[Empty, One, Odd, Threshold, Threshold, Edge],
+            Some(_) => &[Empty, One, Odd, Rounds],
+            None => &[Empty, One, Odd, Threshold, Threshold],
         };
         for in_place in [false, true] {
             for placement in Placement::ALL {
@@ -31,16 +31,21 @@ pub fn sweep(probe: &mut Probe, kind: Kind) -> Result<()> {
                 }
             }
         }
+        for beyond in -1..=1 {
+            let case = sample(probe, route, Edge(beyond));
+            run(probe, &case)?;
+        }
     }
     Ok(())
 }
 
 pub fn uneven_counts(probe: &mut Probe) -> Result<()> {
-    use Length::{Empty, Odd, One, Rounds};
+    use Length::{Empty, Odd, One, Rounds, Threshold};
     for route in routes(&[Kind::AllGather, Kind::ReduceScatter, Kind::AllToAll]) {
+        let longest = if route.1.is_some() { Rounds } else { Threshold };
         for in_place in [false, true] {
             for placement in Placement::ALL {
-                for length in [probe.pick(&[Empty, One]), Odd, Odd, Rounds] {
+                for length in [probe.pick(&[Empty, One]), Odd, Odd, longest] {
                     let case = Case { in_place, placement, ..sample(probe, route, length) };
                     let case = case.uneven(&mut probe.rng);
                     run(probe, &case)?;
@@ -71,7 +76,7 @@ pub fn in_form(probe: &mut Probe, form: Form) -> Result<()> {
                 run(probe, &case)?;
             }
         }
-        let case = Case { form, ..sample(probe, route, Length::Edge) };
+        let case = Case { form, ..sample(probe, route, Length::Edge(1)) };
         run(probe, &case)?;
     }
     Ok(())

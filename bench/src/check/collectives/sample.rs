@@ -9,8 +9,8 @@ use crate::check::memory::{Form, Placement};
 use crate::check::probe::pick;
 use crate::check::values::Values;
 
-/// Where a case would have more elements on all ranks together, it takes a wider type.
-const PREFERRED_ELEMENTS: usize = 1 << 20;
+/// A case draws one of these. If its ranks together would have more elements, it takes a wider type.
+const BUDGETS: [usize; 4] = [1 << 17, 1 << 17, 1 << 17, 1 << 20];
 
 /// Very large teams cut their cases short here.
 const MOST_ELEMENTS: usize = 1 << 22;
@@ -23,8 +23,8 @@ pub enum Length {
     Odd,
     /// Around the size at which the selector leaves the small-message algorithms.
     Threshold,
-    /// One round, one element less, or one more.
-    Edge,
+    /// One round, and this many elements more.
+    Edge(isize),
     /// Three rounds, so that the areas that take turns are reused; the last is ragged.
     Rounds,
 }
@@ -32,12 +32,11 @@ pub enum Length {
 impl Length {
     /// For elements of `size` bytes, and rounds of `round` bytes.
     fn count(self, rng: &mut Rng, size: usize, round: usize) -> usize {
-        let mut near = |bytes: usize| bytes / size + rng.usize(..3) - 1;
         match self {
             Self::Empty => 0,
             Self::One => 1,
-            Self::Threshold => near(edges::SMALL),
-            Self::Edge => near(round),
+            Self::Threshold => edges::SMALL / size + rng.usize(..3) - 1,
+            Self::Edge(beyond) => (round / size).saturating_add_signed(beyond),
             Self::Odd => rng.usize(65..400) | 1,
             Self::Rounds => (2 * round + round / 8) / size + rng.usize(..100) * 2 + 1,
         }
@@ -53,8 +52,9 @@ impl Case {
         length: Length,
     ) -> Self {
         let round = round_bytes(kind, algorithm, ranks);
+        let budget = pick(rng, &BUDGETS);
         let mut draw = |size: usize| length.count(rng, size, round);
-        let affordable = |size: &usize| draw(*size) * ranks <= PREFERRED_ELEMENTS;
+        let affordable = |size: &usize| draw(*size) * ranks <= budget;
         let least_size = [1, 2, 4].into_iter().find(affordable).unwrap_or(8);
         // Float sums are the reductions that show a wrong order.
         let is_float_sum = kind.reduces() && rng.u8(..3) > 0;

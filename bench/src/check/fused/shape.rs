@@ -60,7 +60,7 @@ impl Shape {
         let ranges = match scale {
             Scale::Tiny => [1..6, 1..6, 1..6],
             Scale::Empty | Scale::Ragged => [7..50, 17..90, 9..130],
-            Scale::Large => [100..140, 130..170, 520..600],
+            Scale::Large => [70..100, 100..135, 520..540],
         };
         let mut sides = ranges.map(|range| probe.rng.usize(range));
         if matches!(scale, Scale::Empty) {

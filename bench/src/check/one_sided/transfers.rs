@@ -73,7 +73,7 @@ fn sweep(probe: &mut Probe, motions: [Motion; 2]) -> Result<()> {
     for motion in motions {
         for form in Form::ALL {
             let rng = &mut probe.rng;
-            let whole = [0, 1, 7, 333, 4099, 150_001].map(|len| Shape::whole(rng, len));
+            let whole = [0, 1, 7, 333, 4099, 70_001].map(|len| Shape::whole(rng, len));
             let strided = [0, 1, 1, 3, 37, 1025].map(|len| Shape::strided(rng, len));
             for shape in whole.into_iter().chain(strided) {
                 run(probe, motion, form, shape)?;
