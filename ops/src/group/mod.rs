@@ -4,6 +4,7 @@ mod areas;
 mod failure;
 mod history;
 mod wait;
+mod yielding;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -50,6 +51,7 @@ pub struct Group {
     failure: OnceLock<Error>,
     /// When `check_alive` last looked.
     last_look: AtomicU64,
+    yielding: yielding::Yielding,
     /// The get that is filling `areas.probe`.
     probe: Mutex<Option<(usize, Ticket)>>,
 }
@@ -77,8 +79,8 @@ impl Group {
             Member { rank, offset, address }
         };
         let members = members.iter().map(member).collect();
-        let (failure, last_look, probe) = Default::default();
-        Self { lanes, me, members, layout, areas, base, lease, failure, last_look, probe }
+        let (failure, last_look, yielding, probe) = Default::default();
+        Self { lanes, me, members, layout, areas, base, lease, failure, last_look, yielding, probe }
     }
 
     /// The ways to the members.

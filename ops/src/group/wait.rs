@@ -15,6 +15,7 @@ const YIELD_FOR: Duration = Duration::from_millis(1);
 
 /// Links and plain puts ring no doorbell, so a nap is a small part of the time waited so far.
 const NAPS_PER_WAIT: u32 = 8;
+const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 
 /// What a rank sent over a link may arrive a moment after its process has ended.
@@ -86,11 +87,6 @@ impl Group {
     }
 
     fn wait_long(&self, wait: Wait, is_ready: &mut dyn FnMut() -> Result<bool>) -> Result<()> {
-        // Ranks that share a core come here for every wait, and most need just one turn.
-        std::thread::yield_now();
-        if is_ready()? {
-            return Ok(());
-        }
         let mut vigil = Vigil::new(wait);
         while !(vigil.look(self, is_ready)? || self.pause(vigil.start.elapsed(), is_ready)?) {}
         Ok(())
@@ -107,10 +103,13 @@ impl Group {
         waited: Duration,
         is_ready: &mut dyn FnMut() -> Result<bool>,
     ) -> Result<bool> {
-        match self.doorbell(self.me).filter(|_| waited >= YIELD_FOR) {
-            Some(doorbell) => doorbell.sleep((waited / NAPS_PER_WAIT).min(LONGEST_NAP), is_ready),
+        let may_yield = waited < YIELD_FOR && self.yielding.is_cheap();
+        match self.doorbell(self.me).filter(|_| !may_yield) {
+            Some(doorbell) => {
+                doorbell.sleep((waited / NAPS_PER_WAIT).clamp(SHORTEST_NAP, LONGEST_NAP), is_ready)
+            }
             None => {
-                std::thread::yield_now();
+                self.yielding.yield_now();
                 is_ready()
             }
         }
