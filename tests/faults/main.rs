@@ -1,16 +1,34 @@
-//! Ranks on one host, as real processes.
+//! Ranks on one host that fail to start, die, stall or fork.
 
 #[path = "../support/mod.rs"]
 mod support;
 
-#[test]
-fn smoke() {
-    for size in [1, 3] {
-        support::Ranks::new(size).run_unjoined(|| {
-            let world = support::join_with_link(&[1]);
-            let mut data = vec![1.0_f32; 1 << 20];
-            world.all_reduce_in_place(&mut data, symheap::Op::Sum).unwrap();
-            assert!(data.iter().all(|&x| x == size as f32));
-        });
-    }
+mod abandoned;
+mod crowding;
+mod deaths;
+mod departures;
+mod forks;
+mod retries;
+mod start_up;
+mod timeouts;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use symheap::{Error, Result};
+
+/// For waits that nothing will end.
+const BRIEF: Duration = Duration::from_millis(100);
+
+/// Elements that need several rounds of staging, and more than a message's ring.
+const LARGE: usize = 300_000;
+
+#[track_caller]
+fn assert_timed_out(outcome: Result<impl Debug>, late: &[usize]) -> Error {
+    let error = outcome.unwrap_err();
+    assert!(
+        matches!(error, Error::Timeout { .. }) && error.ranks() == late,
+        "not {late:?}: {error}"
+    );
+    error
 }

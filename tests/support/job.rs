@@ -11,7 +11,10 @@ use std::time::Duration;
 
 use symheap::{Job, Launcher, World};
 
+use super::board;
+
 const JOB: &str = "TEST_JOB";
+const STARTED: &str = "started";
 
 /// Far above what any job needs, so that it ends only hangs.
 const WATCHDOG: Duration = Duration::from_secs(240);
@@ -26,6 +29,11 @@ thread_local! {
 /// The rank that this process is.
 pub fn own_rank() -> usize {
     std::env::var("RANK").unwrap().parse().unwrap()
+}
+
+/// Whether this process is a rank, not the test that started it.
+pub fn is_rank() -> bool {
+    std::env::var_os(JOB).is_some()
 }
 
 pub struct Ranks {
@@ -64,7 +72,10 @@ impl Ranks {
     /// As `run`, for ranks that join by themselves.
     pub fn run_unjoined(self, rank: impl FnOnce()) {
         let size = self.size;
-        self.supervise(rank, |job| assert_eq!(job.wait().unwrap(), [], "of {size} ranks"));
+        self.supervise(rank, |job| {
+            assert_eq!(job.wait().unwrap(), [], "of {size} ranks");
+            assert!(board::has(STARTED), "the ranks never reached their job");
+        });
     }
 
     /// Runs `rank` in each process, and `parent` here. A failed rank does not stop the others.
@@ -72,19 +83,21 @@ impl Ranks {
         let index = JOBS_SO_FAR.replace(JOBS_SO_FAR.get() + 1).to_string();
         match std::env::var(JOB) {
             Ok(job) if job == index => {
+                board::post(STARTED, "");
                 rank();
                 std::process::exit(0);
             }
             Ok(_) => {}
-            Err(_) => self.launch(&index, parent),
+            Err(_) => self.launch(&index, Box::new(parent)),
         }
     }
 
-    fn launch(self, index: &str, parent: impl FnOnce(Job)) {
+    fn launch(self, index: &str, parent: Box<dyn FnOnce(Job) + '_>) {
         let _shared = (!self.is_exclusive).then(|| MACHINE.read());
         let _exclusive = self.is_exclusive.then(|| MACHINE.write());
         let test = std::thread::current().name().unwrap().to_owned();
         let binary = std::env::current_exe().unwrap().to_str().unwrap().to_owned();
+        let _board = board::Board::new();
         let mut words = self.wrapper;
         words.extend(
             [&binary, &test, "--exact", "--nocapture", "--include-ignored"].map(str::to_owned),
@@ -95,6 +108,7 @@ impl Ranks {
                 .args(&words[1..])
                 .envs(self.variables.clone())
                 .env(JOB, index)
+                .env(board::VARIABLE, board::directory())
                 .stdout(Stdio::null());
             command
         };

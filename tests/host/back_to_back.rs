@@ -1,0 +1,107 @@
+//! Calls that follow each other closely keep their data apart.
+
+use std::time::Duration;
+
+use symheap::{Algorithm, Collective, Config, Hooks, Matmul, Op, Team, World};
+
+use crate::model::{Kind, Round};
+use crate::operands::{Operands, Placement, with_each_algorithm};
+use crate::support::{Ranks, Transport};
+
+const SIZE: usize = 3;
+
+/// More than one round of staging or one ring of slots can hold.
+const LONGEST: usize = 70_001;
+
+/// Makes 1,000 calls of varied lengths, while one rank at a time is late at random.
+fn race(team: &Team, mut call: impl FnMut(Round, &mut Operands<f32>)) {
+    let mut placed = Placement::ALL.map(|placement| Operands::new(team, placement, SIZE * LONGEST));
+    let mut same_on_all = fastrand::Rng::with_seed(7);
+    for number in 0..1000 {
+        if team.rank() == number / 100 % SIZE && fastrand::u8(..25) == 0 {
+            std::thread::sleep(Duration::from_micros(fastrand::u64(..2000)));
+        }
+        let count = if number % 200 == 199 { LONGEST } else { [1, 6, 300][same_on_all.usize(..3)] };
+        call(Round { team, number, count }, &mut placed[number / 50 % Placement::ALL.len()]);
+    }
+}
+
+fn race_collectives(transport: Transport) {
+    Ranks::new(SIZE).run_unjoined(|| {
+        let world = transport.join();
+        let mut every = Vec::new();
+        for kind in Kind::ALL {
+            for &algorithm in kind.collective(Op::Sum, 0).algorithms() {
+                race(&world, |round, operands| round.check(operands, kind, algorithm));
+                every.push((kind, algorithm));
+            }
+        }
+        let mut same_on_all = fastrand::Rng::with_seed(11);
+        race(&world, |round, operands| {
+            let (kind, algorithm) = every[same_on_all.usize(..every.len())];
+            round.check(operands, kind, algorithm);
+        });
+    });
+}
+
+#[test]
+fn each_collective_gives_its_own_rounds_result() {
+    race_collectives(Transport::Mapped);
+}
+
+#[test]
+fn each_collective_gives_its_own_rounds_result_through_a_link() {
+    race_collectives(Transport::Link);
+}
+
+#[test]
+fn each_fused_op_gives_its_own_rounds_result() {
+    for transport in Transport::ALL {
+        Ranks::new(SIZE).run_unjoined(|| {
+            let world = transport.join();
+            for &algorithm in Matmul::ALGORITHMS {
+                race(&world, |round, operands| round.check_gather_matmul(operands, algorithm));
+                race(&world, |round, operands| round.check_scatter_matmul(operands, algorithm));
+            }
+            race(&world, |round, operands| {
+                round.check_every_fused_op(operands);
+                round.check(operands, Kind::AllReduce, Algorithm::Direct);
+            });
+        });
+    }
+}
+
+/// Only the first few calls of a team cross the limit, so each kind of call gets a new team.
+#[test]
+fn counters_pass_the_limits_of_narrow_fields() {
+    for (transport, bits) in
+        Transport::ALL.into_iter().flat_map(|way| [16, 24, 32].map(|bits| (way, bits)))
+    {
+        Ranks::new(SIZE).run_unjoined(|| {
+            let hooks = Hooks { first_count: (1 << bits) - 3, ..transport.hooks() };
+            let world = World::join(Config::new().hooks(hooks)).unwrap();
+            let mut operands = Operands::new(&world, Placement::MIXED, SIZE * LONGEST);
+            let mut ten_rounds = |call: &dyn Fn(Round, &mut Operands<f32>)| {
+                let team = world.subset(0..SIZE).unwrap();
+                operands.use_team(&team);
+                for number in 0..10 {
+                    let count = if number == 2 { LONGEST } else { 1 + 40 * number };
+                    call(Round { team: &team, number, count }, &mut operands);
+                }
+            };
+            for kind in Kind::ALL {
+                for &algorithm in kind.collective(Op::Sum, 0).algorithms() {
+                    ten_rounds(&|round, operands| round.check(operands, kind, algorithm));
+                }
+            }
+            for &algorithm in Matmul::ALGORITHMS {
+                ten_rounds(&|round, operands| round.check_gather_matmul(operands, algorithm));
+                ten_rounds(&|round, operands| round.check_scatter_matmul(operands, algorithm));
+            }
+            for barrier in with_each_algorithm(&Collective::barrier()) {
+                ten_rounds(&|_, operands| operands.check(&barrier, &[], &[]));
+            }
+            ten_rounds(&|round, operands| round.check_ring(operands));
+        });
+    }
+}
