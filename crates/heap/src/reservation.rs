@@ -25,7 +25,10 @@ impl Reservation {
             Some(end) if end <= self.span.bytes => {
                 Ok(Span { address: self.base() + offset, bytes })
             }
-            _ => Err(Fault::new(format!("map {bytes} bytes at {offset}"), "the heap ends before")),
+            _ => Err(Fault::new(
+                format!("map {bytes} bytes at {offset}"),
+                "less is reserved for that heap; raise SYMHEAP_HEAP_LIMIT or `ulimit -v`",
+            )),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::lease::Retired;
 use crate::nameplate::{self, Nameplate};
 use crate::{mapped, word_at};
 
-/// A dying process breaks its connections a moment before it counts as dead.
+/// A process breaks its connections a moment before it counts as dead, or its last words arrive.
 const DEATH_LAG: Duration = Duration::from_millis(50);
 
 /// How long requests in flight get before a link is cut or closed.
@@ -87,8 +87,9 @@ impl Lanes {
         }
     }
 
-    /// Chooses a lane to each rank, given every rank's card.
-    pub fn connect(&mut self, cards: &[Card], deadline: Deadline) -> Result<()> {
+    /// Chooses a lane to each rank, given every rank's card. Of a heap that may grow larger than
+    /// ours, no more than `affordable` bytes are reserved.
+    pub fn connect(&mut self, cards: &[Card], affordable: usize, deadline: Deadline) -> Result<()> {
         let rank = self.rank();
         if let Some(link) = &self.link {
             let addresses: Vec<_> = cards.iter().map(|card| card.link.clone()).collect();
@@ -97,7 +98,8 @@ impl Lanes {
         let shares_memory = cards[rank.index()].nonce.is_some();
         // Starting after our own rank keeps all from asking the same peer at once.
         for peer in (rank.index()..cards.len()).chain(0..rank.index()) {
-            let lane = self.choose(peer.into(), &cards[peer], shares_memory, deadline)?;
+            let limit = cards[peer].limit.min(affordable.max(self.heap.limit()));
+            let lane = self.choose(peer.into(), (&cards[peer], limit), shares_memory, deadline)?;
             self.lanes.push(lane);
         }
         self.lanes.rotate_right(rank.index());
@@ -107,7 +109,7 @@ impl Lanes {
     fn choose(
         &self,
         peer: Rank,
-        card: &Card,
+        (card, limit): (&Card, usize),
         shares_memory: bool,
         deadline: Deadline,
     ) -> Result<Lane> {
@@ -118,7 +120,7 @@ impl Lanes {
         let is_near = fetch_process(rank, peer, &card.door, &self.liveness, deadline)?;
         if is_near && shares_memory && card.nonce.is_some() {
             let door = card.door.clone();
-            let heap = PeerHeap::new(&self.heap, peer, door, card.limit, self.liveness.clone())?;
+            let heap = PeerHeap::new(&self.heap, peer, door, limit, self.liveness.clone())?;
             let nameplate = heap.address(card.nameplate, nameplate::BYTES, deadline.remaining())?;
             // SAFETY: the nameplate was just mapped, and blocks are aligned.
             let nonce = unsafe { word_at(nameplate + nameplate::NONCE) }.load(Ordering::Acquire);
@@ -127,9 +129,10 @@ impl Lanes {
             }
         }
         self.link.clone().map(|link| Lane::Link { link, last: Mutex::default() }).ok_or_else(|| {
-            let cause = "it has ended, or shares no memory with this rank and there is no link; \
-                         run all ranks on one host, in one network namespace";
-            Fault::new(format!("reach rank {peer}"), cause).on(rank)
+            let reason = "it has ended, or shares no memory with this rank and there is no link; \
+                          run all ranks on one host, in one network namespace";
+            let what = format!("a lane from rank {rank} to rank {peer}");
+            Error::Unavailable { what, reason: reason.to_owned() }
         })
     }
 
@@ -261,11 +264,11 @@ impl Lanes {
 
     #[cold]
     fn blame(&self, peer: Rank, fault: Fault) -> Error {
-        let is_dead = || self.liveness.dead().contains(&peer);
-        if !is_dead() {
-            std::thread::sleep(DEATH_LAG);
+        std::thread::sleep(DEATH_LAG);
+        match self.liveness.dead().contains(&peer) {
+            true => Error::Died { rank: peer },
+            false => fault.on(self.rank()),
         }
-        if is_dead() { Error::Died { rank: peer } } else { fault.on(self.rank()) }
     }
 }
 

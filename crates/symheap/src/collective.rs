@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_core::{Op, Rank};
+use symheap_core::{DType, Op, Rank};
 use symheap_ops::plan::{Algorithm, Task};
 use symheap_ops::{Call, Counts, Kind, Partition, algorithms};
 
@@ -157,18 +157,22 @@ impl Collective {
         timeout: Duration,
     ) -> Result<Call<'_>, String> {
         let task = self.task(size)?;
-        let input = Some(input).filter(|_| task.has_input(me as u32));
-        let output = Some(output).filter(|_| task.has_output(me as u32));
-        let dtype = input.or(output).map_or(symheap_core::DType::U8, |buffer| buffer.dtype);
-        input.map_or(Ok(()), |input| input.check("input", dtype))?;
-        output.map_or(Ok(()), |output| output.check("output", dtype))?;
+        let has = (task.has_input(me as u32), task.has_output(me as u32));
+        let dtype = match has {
+            (true, _) => input.dtype,
+            (_, true) => output.dtype,
+            _ => DType::U8,
+        };
+        let unused = RawSlice { address: 0, len: 0, dtype, is_lent: false };
+        let (input, output) =
+            (if has.0 { input } else { unused }, if has.1 { output } else { unused });
+        input.check("input", dtype)?;
+        output.check("output", dtype)?;
         if !self.op.supports(dtype) {
             return Err(format!("{} is for integers, and the elements are {dtype}", self.op));
         }
-        let counts = self.counts(task, (input, output), me)?;
-        if let Some((input, output)) =
-            input.zip(output).filter(|(input, output)| input.overlaps(*output))
-        {
+        let counts = self.counts(task, has, (input, output), me)?;
+        if input.overlaps(output) {
             self.check_in_place(input, output, me, size)?;
         }
         Ok(Call {
@@ -177,9 +181,9 @@ impl Collective {
             op: self.op,
             root: self.root.index(),
             counts,
-            input: input.map_or(0, |input| input.address),
-            output: output.map_or(0, |output| output.address),
-            lends_output: output.is_some_and(|output| output.is_lent),
+            input: input.address,
+            output: output.address,
+            lends_output: output.is_lent,
             algorithm: self.algorithm,
             timeout,
         })
@@ -206,9 +210,12 @@ impl Collective {
             .as_deref()
             .unwrap_or_default()
             .iter()
-            .find(|counts| counts.blocks() != size)
+            .find(|counts| counts.blocks() != size || counts.total() == usize::MAX)
         {
-            Some(counts) => Err(format!("there are {} counts for {size} ranks", counts.blocks())),
+            Some(counts) if counts.blocks() != size => {
+                Err(format!("there are {} counts for {size} ranks", counts.blocks()))
+            }
+            Some(_) => Err("the counts add up to more than memory can hold".to_owned()),
             None => Ok(Task {
                 pattern: self.kind.pattern(),
                 size: size as u32,
@@ -221,7 +228,8 @@ impl Collective {
     fn counts(
         &self,
         task: Task,
-        (input, output): (Option<RawSlice>, Option<RawSlice>),
+        (has_input, has_output): (bool, bool),
+        (input, output): (RawSlice, RawSlice),
         me: usize,
     ) -> Result<Counts<'_>, String> {
         let (pattern, size) = (task.pattern, task.size as usize);
@@ -234,18 +242,19 @@ impl Collective {
             }
             Some([all]) => (Counts::Uneven(all), all.range(me).len(), all.total()),
             _ => {
-                let count = match (input, output) {
-                    (Some(input), _) if !pattern.splits_input() => input.len,
-                    (_, Some(output)) if !pattern.splits_output() => output.len,
-                    (Some(input), _) => per_rank("input", input, size)?,
-                    _ => 0,
+                let count = if has_input && !pattern.splits_input() {
+                    input.len
+                } else if has_output && !pattern.splits_output() {
+                    output.len
+                } else {
+                    per_rank("input", input, size)?
                 };
                 let len = |is_split| count.saturating_mul(if is_split { size } else { 1 });
                 (Counts::Even(count), len(pattern.splits_input()), len(pattern.splits_output()))
             }
         };
-        input.map_or(Ok(()), |input| expect_len("input", input, input_len))?;
-        output.map_or(Ok(()), |output| expect_len("output", output, output_len))?;
+        expect_len("input", input, if has_input { input_len } else { 0 })?;
+        expect_len("output", output, if has_output { output_len } else { 0 })?;
         Ok(counts)
     }
 

@@ -76,7 +76,11 @@ impl<'a> Run<'a> {
             geometry,
             me: group.me() as u32,
             isa,
-            reducer: Reducer::new(isa, call.dtype, call.op, group.size()),
+            reducer: task
+                .pattern
+                .reduces()
+                .then(|| Reducer::new(isa, call.dtype, call.op, group.size()))
+                .flatten(),
             announcement: [
                 announce(call.input, !(plan.stages_in_place && call.is_in_place())),
                 announce(call.output, call.lends_output),

@@ -47,6 +47,11 @@ impl Group {
         if let Err(forked) = self.lanes.heap().check_not_forked() {
             return forked;
         }
+        // A peer that has gone, or whose link has, may have said why.
+        let is_symptom =
+            matches!(error, Error::Died { .. } | Error::Left { .. } | Error::System { .. });
+        let cause = is_symptom.then(|| self.known_failure(self.completed() + 1)).flatten();
+        let error = cause.unwrap_or(error);
         // Other threads that fail wait here, so that none returns before the peers are told.
         let first = self.failure.get_or_init(|| {
             self.quarantine_scratch();

@@ -30,26 +30,31 @@ impl Pattern {
     ];
 
     /// Whether ranks' elements are combined.
+    #[inline]
     pub fn reduces(self) -> bool {
         matches!(self, Self::Reduce | Self::AllReduce | Self::ReduceScatter)
     }
 
     /// Whether only the root has an input.
+    #[inline]
     pub fn is_from_root(self) -> bool {
         matches!(self, Self::Broadcast | Self::Scatter)
     }
 
     /// Whether only the root has an output.
+    #[inline]
     pub fn is_to_root(self) -> bool {
         matches!(self, Self::Reduce | Self::Gather)
     }
 
     /// Whether the input has a block for each rank.
+    #[inline]
     pub fn splits_input(self) -> bool {
         matches!(self, Self::ReduceScatter | Self::AllToAll | Self::Scatter)
     }
 
     /// Whether the output has a block from each rank.
+    #[inline]
     pub fn splits_output(self) -> bool {
         matches!(self, Self::AllGather | Self::AllToAll | Self::Gather)
     }
@@ -68,11 +73,13 @@ pub struct Task {
 
 impl Task {
     /// Whether `rank` has an input.
+    #[inline]
     pub fn has_input(&self, rank: u32) -> bool {
         self.pattern != Pattern::Barrier && (!self.pattern.is_from_root() || rank == self.root)
     }
 
     /// Whether `rank` has an output.
+    #[inline]
     pub fn has_output(&self, rank: u32) -> bool {
         self.pattern != Pattern::Barrier && (!self.pattern.is_to_root() || rank == self.root)
     }

@@ -48,10 +48,11 @@ impl Product<RawSlice, RawSlice> {
         k: usize,
     ) -> Result<symheap_ops::Product, String> {
         let weights = if self.is_transposed {
-            let stored = matrix("weights", self.weights, dtype, (self.n, k), self.weight_stride)?;
+            let stored =
+                matrix("weight matrix", self.weights, dtype, (self.n, k), self.weight_stride)?;
             Matrix { rows: k, cols: self.n, row_stride: 1, col_stride: stored.row_stride, ..stored }
         } else {
-            matrix("weights", self.weights, dtype, (k, self.n), self.weight_stride)?
+            matrix("weight matrix", self.weights, dtype, (k, self.n), self.weight_stride)?
         };
         let bias =
             self.bias.map(|bias| matrix("bias", bias, dtype, (1, self.n), None)).transpose()?;

@@ -75,12 +75,19 @@ pub fn join(config: &Config) -> Result<Team> {
 
     let usable = std::thread::available_parallelism().map_or(1, usize::from);
     let share = cores[rank.index()].share(&cores, usable);
-    let connected = lanes.connect(&cards, Deadline::after(timeout)).map(|()| {
-        let domain = (0..size).map(Rank::new).find(|&peer| lanes.is_mapped(peer));
-        (domain.unwrap_or(rank), share.is_crowded)
-    });
-    let (domains, crowded): (Vec<Rank>, Vec<bool>) =
-        meeting.all_gather(connected, Some(lanes.liveness()))?.into_iter().unzip();
+    let connected =
+        lanes.connect(&cards, affordable(config, size), Deadline::after(timeout)).map(|()| {
+            let domain = (0..size).map(Rank::new).find(|&peer| lanes.is_mapped(peer));
+            (domain.unwrap_or(rank), share.is_crowded)
+        });
+    // A rank that is short of something reports it as its value, and so stays until all have tried
+    // to connect. If it left at once, slower ranks would report only that.
+    let report = match connected {
+        Ok(_) | Err(Error::System { .. }) => Ok(connected),
+        Err(error) => Err(error),
+    };
+    let reports = meeting.all_gather(report, Some(lanes.liveness()))?;
+    let (domains, crowded): (Vec<Rank>, Vec<bool>) = reports.into_iter().collect::<Result<_>>()?;
 
     let lanes = Arc::new(lanes);
     let everyone: Vec<Rank> = (0..size).map(Rank::new).collect();
@@ -102,15 +109,17 @@ pub fn join(config: &Config) -> Result<Team> {
 
 fn open(config: &Config, identity: &Identity, settings: &Settings) -> Result<Lanes> {
     let driver = HostDriver::new().map_err(|fault| fault.on(identity.rank))?;
-    let limit = settings.heap_limit.unwrap_or_else(|| {
-        // The rest of the program needs addresses too.
-        let allowed =
-            getrlimit(Resource::As).current.map_or(usize::MAX, |limit| limit as usize / 2);
-        let heaps = identity.size * config.ranks_in_process.unwrap_or(1);
-        DEFAULT_HEAP_LIMIT.min(allowed.min(ADDRESS_BUDGET) / heaps)
-    });
+    let default = || DEFAULT_HEAP_LIMIT.min(affordable(config, identity.size));
+    let limit = settings.heap_limit.unwrap_or_else(default);
     if limit > ADDRESS_BUDGET {
         return Err(Error::setting("SYMHEAP_HEAP_LIMIT", limit, "at most 32T"));
     }
     Lanes::open(identity.rank, Arc::new(driver), config.hooks.link.clone(), limit)
+}
+
+/// The address space that this process can spare for each of `size` heaps.
+fn affordable(config: &Config, size: usize) -> usize {
+    // The rest of the program needs addresses too.
+    let allowed = getrlimit(Resource::As).current.map_or(usize::MAX, |limit| limit as usize / 2);
+    allowed.min(ADDRESS_BUDGET) / (size * config.ranks_in_process.unwrap_or(1))
 }
