@@ -1,5 +1,6 @@
 //! Chooses an algorithm, from nothing but what all ranks share.
 
+use crate::executor::STREAMING_BYTES;
 use crate::group::Layout;
 use crate::header::Kind;
 use crate::plan::{Algorithm, Pattern};
@@ -11,7 +12,7 @@ const ALL_PAIRS_RANKS: usize = 8;
 const EAGER_BYTES: usize = 2 << 10;
 
 /// Up to this many bytes read by one rank, reading every input beats a second synchronisation.
-const ONE_SHOT_BYTES: usize = 32 << 10;
+const ONE_SHOT_BYTES: usize = 16 << 10;
 
 /// The algorithm for a call whose largest block, or whole buffer if it has no blocks, has `bytes`.
 pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algorithm {
@@ -28,8 +29,8 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
         Pattern::Broadcast if is_small && !is_small_team => Algorithm::Tree,
         _ if is_small => Algorithm::Eager,
         Pattern::AllReduce if in_place => Algorithm::TwoShot,
-        // Two ranks exchange the same bytes either way.
-        Pattern::AllReduce if layout.size == 2 => Algorithm::Direct,
+        // Two ranks exchange the same bytes either way, and only this streams all of the output.
+        Pattern::AllReduce if layout.size == 2 && bytes >= STREAMING_BYTES => Algorithm::Direct,
         Pattern::AllReduce | Pattern::Reduce
             if bytes.saturating_mul(layout.size) > ONE_SHOT_BYTES =>
         {

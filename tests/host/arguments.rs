@@ -240,8 +240,10 @@ fn a_refused_fused_op_changes_nothing_and_fails_its_team() {
             kit.gather(right().algorithm(Algorithm::Eager), |dense| dense)
         }),
         ("stride of the input is 5", |kit| kit.gather(right().input_stride(5), |dense| dense)),
-        ("stride of the weights is 1", |kit| kit.gather(right(), |dense| dense.weight_stride(1))),
-        ("stride of the weights is 2", |kit| {
+        ("stride of the weight matrix is 1", |kit| {
+            kit.gather(right(), |dense| dense.weight_stride(1))
+        }),
+        ("stride of the weight matrix is 2", |kit| {
             kit.gather(right(), |dense| dense.transposed().weight_stride(2))
         }),
         ("the output has 6 elements", |kit| {

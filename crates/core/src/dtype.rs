@@ -33,6 +33,7 @@ named_enum! {
 
 impl DType {
     /// The bytes of one element.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,

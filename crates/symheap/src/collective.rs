@@ -190,7 +190,7 @@ impl Collective {
     }
 
     /// Checks what does not depend on the buffers.
-    #[inline]
+    #[inline(always)]
     fn task(&self, size: usize) -> Result<Task, String> {
         if self.root.index() >= size {
             return Err(format!("the root is {}, but the team has {size} ranks", self.root));

@@ -38,19 +38,34 @@ impl RawSlice {
     /// Says what is wrong with the slice as the `role` of a call on `dtype`, if anything is.
     #[inline]
     pub(crate) fn check(self, role: &str, dtype: DType) -> Result<(), String> {
-        let size = self.dtype.size();
-        let end = self.len.checked_mul(size).and_then(|bytes| bytes.checked_add(self.address));
+        let is_sound = self.dtype == dtype && self.fits_memory() && self.is_aligned();
+        if is_sound { Ok(()) } else { Err(self.complaint(role, dtype)) }
+    }
+
+    #[inline]
+    fn fits_memory(self) -> bool {
+        let bytes = self.len.checked_mul(self.dtype.size());
+        bytes
+            .and_then(|bytes| bytes.checked_add(self.address))
+            .is_some_and(|end| end <= isize::MAX as usize)
+    }
+
+    #[inline]
+    fn is_aligned(self) -> bool {
+        self.len == 0 || (self.address != 0 && self.address & (self.dtype.size() - 1) == 0)
+    }
+
+    #[cold]
+    fn complaint(self, role: &str, dtype: DType) -> String {
         if self.dtype != dtype {
-            Err(format!("the {role} holds {}, not {dtype}", self.dtype))
-        } else if end.is_none_or(|end| end > isize::MAX as usize) {
-            Err(format!("the {role} cannot hold {} elements: memory ends before", self.len))
-        } else if self.len > 0 && (self.address == 0 || self.address & (size - 1) != 0) {
-            Err(format!(
+            format!("the {role} holds {}, not {dtype}", self.dtype)
+        } else if !self.fits_memory() {
+            format!("the {role} cannot hold {} elements: memory ends before", self.len)
+        } else {
+            format!(
                 "the {role} is at {:#x}, which is null or not aligned for {dtype}",
                 self.address
-            ))
-        } else {
-            Ok(())
+            )
         }
     }
 }

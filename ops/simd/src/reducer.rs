@@ -62,6 +62,7 @@ impl Reducer {
     ///
     /// # Panics
     /// If asked for the average of no ranks.
+    #[inline]
     pub fn new(isa: Isa, dtype: DType, op: Op, ranks: usize) -> Option<Self> {
         let divisor = if op == Op::Avg { ranks } else { 1 };
         assert!(divisor > 0, "an average needs at least one rank");

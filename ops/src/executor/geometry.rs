@@ -19,7 +19,7 @@ enum Blocks<'a> {
 }
 
 impl Blocks<'_> {
-    #[inline]
+    #[inline(always)]
     fn range(self, block: usize) -> Range<usize> {
         match self {
             Self::Even { each, end } => (block * each).min(end)..((block + 1) * each).min(end),
@@ -85,7 +85,7 @@ impl<'a> Geometry<'a> {
     }
 
     /// The elements of one of our blocks that `round` handles.
-    #[inline]
+    #[inline(always)]
     pub fn piece_of(&self, block: Extent, round: usize) -> Range<usize> {
         let whole = self.range(block);
         let start = (whole.start + round * self.piece).min(whole.end);
@@ -98,7 +98,7 @@ impl<'a> Geometry<'a> {
         self.range(block).start
     }
 
-    #[inline]
+    #[inline(always)]
     fn range(&self, block: Extent) -> Range<usize> {
         match block {
             Extent::Input(block) => self.input.range(block as usize),

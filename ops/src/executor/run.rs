@@ -14,7 +14,7 @@ use crate::plan::{Extent, Place, Plan, Region, Step, Task};
 const STAGED: u64 = u64::MAX;
 
 /// An output this large would only push everything else out of the cache.
-const STREAMING_BYTES: usize = 16 << 20;
+pub const STREAMING_BYTES: usize = 16 << 20;
 
 /// Why [`Run::poll`] returned.
 pub enum Progress {
@@ -76,11 +76,7 @@ impl<'a> Run<'a> {
             geometry,
             me: group.me() as u32,
             isa,
-            reducer: task
-                .pattern
-                .reduces()
-                .then(|| Reducer::new(isa, call.dtype, call.op, group.size()))
-                .flatten(),
+            reducer: Reducer::new(isa, call.dtype, call.op, group.size()),
             announcement: [
                 announce(call.input, !(plan.stages_in_place && call.is_in_place())),
                 announce(call.output, call.lends_output),
@@ -289,7 +285,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(&self, place: Place, bytes: usize, mailbox: &mut Mailbox) -> Result<Location> {
         let Place { rank, region, block } = place;
         let member = rank as usize;
@@ -314,7 +310,7 @@ impl<'a> Run<'a> {
     }
 
     /// The address and bytes of this round's piece of a block of the caller's own buffers.
-    #[inline]
+    #[inline(always)]
     fn own(&self, block: Extent) -> (usize, usize) {
         let buffer =
             if matches!(block, Extent::Input(_)) { self.call.input } else { self.call.output };

@@ -203,9 +203,10 @@ impl Team {
         collective: &Collective,
         buffers: [RawSlice; 2],
     ) -> Result<()> {
-        match collective.bind(buffers, self.group().me(), self.size(), self.timeout) {
+        // Matched by reference: moving the fresh call would stall on its own stores.
+        match &collective.bind(buffers, self.group().me(), self.size(), self.timeout) {
             // SAFETY: `bind` has checked the lengths and the overlap; the rest is the caller's promise.
-            Ok(call) => unsafe { calls.session.run(&call) },
+            Ok(call) => unsafe { calls.session.run(call) },
             Err(reason) => Err(self.refusal(collective.kind, reason)),
         }
     }
