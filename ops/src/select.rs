@@ -1,6 +1,5 @@
 //! Chooses an algorithm, from nothing but what all ranks share.
 
-use crate::executor::STREAMING_BYTES;
 use crate::group::Layout;
 use crate::header::Kind;
 use crate::plan::{Algorithm, Pattern};
@@ -29,8 +28,6 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
         Pattern::Broadcast if is_small && !is_small_team => Algorithm::Tree,
         _ if is_small => Algorithm::Eager,
         Pattern::AllReduce if in_place => Algorithm::TwoShot,
-        // Two ranks exchange the same bytes either way, and only this streams all of the output.
-        Pattern::AllReduce if layout.size == 2 && bytes >= STREAMING_BYTES => Algorithm::Direct,
         Pattern::AllReduce | Pattern::Reduce
             if bytes.saturating_mul(layout.size) > ONE_SHOT_BYTES =>
         {

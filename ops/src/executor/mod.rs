@@ -11,7 +11,7 @@ use crate::header::Kind;
 use crate::partition::Partition;
 use crate::plan::Algorithm;
 
-pub(crate) use run::{Buffers, Progress, Run, STREAMING_BYTES};
+pub(crate) use run::{Buffers, Progress, Run};
 
 /// The lengths of a call's blocks, in elements.
 #[derive(Clone, Copy, Debug)]

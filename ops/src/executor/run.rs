@@ -14,7 +14,7 @@ use crate::plan::{Extent, Place, Plan, Region, Step, Task};
 const STAGED: u64 = u64::MAX;
 
 /// An output this large would only push everything else out of the cache.
-pub const STREAMING_BYTES: usize = 16 << 20;
+const STREAMING_BYTES: usize = 16 << 20;
 
 /// Why [`Run::poll`] returned.
 pub enum Progress {
