@@ -36,3 +36,31 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
         _ => Algorithm::Direct,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::algorithms::offered;
+
+    #[test]
+    fn the_choice_is_always_one_that_the_collective_has() {
+        let fused = [Kind::AllGatherMatmul, Kind::MatmulReduceScatter];
+        for &kind in Kind::ALL.iter().filter(|kind| !fused.contains(kind)) {
+            for (size, shift, flags) in (1..20).flat_map(|size| {
+                (0..40).flat_map(move |shift| (0..8).map(move |flags| (size, shift, flags)))
+            }) {
+                let layout = Layout { size, all_mapped: flags & 1 != 0, crowded: flags & 2 != 0 };
+                let chosen = select(kind, &layout, 1 << shift, flags & 4 != 0);
+                assert!(offered(kind.pattern()).contains(&chosen), "{chosen} for {kind}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_large_team_takes_logarithmic_rounds_for_small_messages() {
+        let layout = Layout { size: 1024, all_mapped: true, crowded: false };
+        let chosen = [Kind::Barrier, Kind::AllReduce, Kind::Broadcast]
+            .map(|kind| select(kind, &layout, 8, false));
+        assert_eq!(chosen, [Algorithm::Doubling, Algorithm::Doubling, Algorithm::Tree]);
+    }
+}

@@ -165,6 +165,26 @@ fn a_death_ends_a_wait_until() {
 }
 
 #[test]
+fn a_death_ends_a_loop_that_polls_a_lock_or_a_flag() {
+    run_to_death(VICTIM, "polling", || {
+        let world = World::from_env().unwrap();
+        let lock = world.window::<u64>(1).unwrap();
+        if world.rank() == VICTIM {
+            lock.swap(0, 0, 1).unwrap();
+        }
+        board::meet("locked", 0..SIZE);
+        let poll = || match own_rank() {
+            VICTIM => die(),
+            0 => lock.test(0, Until::equal(0)).map(|found| assert_eq!(found, None)),
+            1 => lock.compare_swap(0, 0, 0, 1).map(|found| assert_eq!(found, 1)),
+            _ => world.status(),
+        };
+        let error = std::iter::repeat_with(poll).find_map(Result::err).unwrap();
+        check_report(&world, &error, VICTIM);
+    });
+}
+
+#[test]
 fn a_death_ends_an_allocation() {
     kill_during("allocation", |_| (), |team, ()| team.allocate::<u8>(100 << 20).map(drop));
 }

@@ -72,3 +72,22 @@ fn a_child_that_uses_the_world_gets_an_error_that_mentions_the_fork() {
         assert_eq!((buffer.to_vec(), window.to_vec()), (Ok(vec![0]), Ok(vec![0])));
     });
 }
+
+#[test]
+fn a_child_does_not_wait_for_a_call_that_its_parent_started() {
+    Ranks::new(1).run(|world| {
+        let receive = world.start_receive(vec![0], 0);
+        let Some(child) = process::fork() else {
+            exit_after(|| {
+                let failed = receive.wait().unwrap_err();
+                assert_eq!(
+                    (failed.error, failed.buffers.data),
+                    (Error::Forked { rank: world.rank() }, vec![0])
+                );
+            })
+        };
+        assert_succeeds(child);
+        world.send(&[7], 0).unwrap();
+        assert_eq!(receive.wait().unwrap().data, [7]);
+    });
+}

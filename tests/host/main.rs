@@ -10,6 +10,7 @@ mod arguments;
 mod back_to_back;
 mod disagreement;
 mod footprint;
+mod forms;
 mod fused;
 mod heap;
 mod huge;

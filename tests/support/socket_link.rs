@@ -10,7 +10,6 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, RwLock};
-use std::time::Duration;
 
 use symheap_core::{AtomicOp, Fault, Link, Rank, Remote, Request, Span, Ticket, Word};
 
@@ -122,26 +121,18 @@ unsafe impl Link for SocketLink {
     }
 
     fn cut(&self, rank: Rank) {
-        self.peer(rank).flush_and_cut();
+        self.peer(rank).cut();
     }
 
     fn close(&self) {
-        self.peers.get().into_iter().flatten().for_each(|peer| peer.flush_and_cut());
+        self.peers.get().into_iter().flatten().for_each(|peer| peer.cut());
         *self.exposed.write().unwrap() = None;
     }
 }
 
 impl Peer {
-    /// A real link has handed small requests to the kernel by now, so a live peer gets them.
-    fn flush_and_cut(&self) {
-        let is_busy =
-            |queue: &mut Queue| queue.completed < queue.posted && !queue.is_broken && !queue.is_cut;
-        let waited = self.changed.wait_timeout_while(
-            self.queue.lock().unwrap(),
-            Duration::from_secs(3),
-            is_busy,
-        );
-        waited.unwrap().0.is_cut = true;
+    fn cut(&self) {
+        self.queue.lock().unwrap().is_cut = true;
     }
 
     fn carry_out_next(&self, mut stream: &UnixStream) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! The vocabulary that symheap's crates share, and the [`Driver`] and [`Link`] traits.
 //!
-//! Internal: use the `symheap` crate. Nothing here does I/O.
+//! Internal: use the `symheap` crate. Nothing here reads or writes anything.
 
 mod deadline;
 mod driver;

@@ -74,3 +74,7 @@ pub use world::World;
 #[cfg(feature = "test-hooks")]
 #[doc(hidden)]
 pub use config::Hooks;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
