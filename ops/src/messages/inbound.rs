@@ -1,20 +1,34 @@
 //! The receives of one rank, and the messages that had to be set aside to reach theirs.
 
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use symheap_core::{DType, Error, Fault, Result};
 use symheap_lanes::copy_shared;
 
 use super::{ENCLOSED, Letter, Outcomes, Receipt, Slot};
-use crate::group::{Group, LINE};
+use crate::group::{Group, LINE, SLOTS};
+
+/// How long to wait for a sender to hand over a new chunk of its heap, and then before asking
+/// again. Whoever polls has a deadline of their own to mind.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Inbound {
+    /// Receives that have not looked at the held messages yet.
+    new: Vec<Receive>,
     /// Receives that no message has matched yet, in the order of their calls.
     waiting: Vec<Receive>,
-    /// Messages that have begun to arrive and are not delivered, in the order of arrival.
-    arrivals: Vec<Arrival>,
-    /// The parts taken from each member.
-    taken: Vec<u64>,
+    /// Whole messages that no receive has matched yet, in the order of arrival.
+    held: VecDeque<Arrival>,
+    sources: Vec<Source>,
+    /// Members take turns to be served first, so that none starves a receive from any.
+    first: usize,
+}
+
+struct Source {
+    /// The parts taken from the member.
+    taken: u64,
+    arriving: Option<Arrival>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +46,8 @@ struct Arrival {
     /// The bytes taken from the ring; `None` before the first part.
     filled: Option<usize>,
     sink: Sink,
-    timeout: Duration,
+    /// When the sender last failed to hand over the chunk of a lent buffer.
+    stalled_at: Option<Instant>,
 }
 
 enum Sink {
@@ -52,83 +67,95 @@ impl Receive {
 
 impl Inbound {
     pub fn new(size: usize, count: u64) -> Self {
-        Self { waiting: Vec::new(), arrivals: Vec::new(), taken: vec![count; size] }
+        let sources = (0..size).map(|_| Source { taken: count, arriving: None }).collect();
+        Self { new: Vec::new(), waiting: Vec::new(), held: VecDeque::new(), sources, first: 0 }
     }
 
     pub fn push(&mut self, receipt: Receipt, from: Option<usize>, letter: Letter) {
-        self.waiting.push(Receive { receipt, from, letter });
+        self.new.push(Receive { receipt, from, letter });
     }
 
     pub fn advance(&mut self, group: &Group, outcomes: &mut Outcomes) -> Result<()> {
-        let mut index = 0;
-        while index < self.arrivals.len() {
-            index += usize::from(!self.serve(group, index, outcomes)?);
+        for receive in self.new.drain(..) {
+            let index = self.held.iter().position(|arrival| receive.matches(arrival));
+            match index.and_then(|index| self.held.remove(index)) {
+                Some(mut arrival) => {
+                    arrival.hand_to(group, receive)?;
+                    outcomes.push((receive.receipt, Ok(arrival.from)));
+                }
+                None => self.waiting.push(receive),
+            }
         }
-        for member in 0..if self.waiting.is_empty() { 0 } else { group.size() } {
-            while let Some(arrival) = self.next_from(group, member) {
-                self.arrivals.push(arrival);
-                self.serve(group, self.arrivals.len() - 1, outcomes)?;
+        for member in (self.first..group.size()).chain(0..self.first) {
+            // A sender that keeps up with us must not keep the caller from its deadline.
+            for _ in 0..SLOTS {
+                if !self.serve(group, member, outcomes)? {
+                    break;
+                }
+                self.first = member + 1;
             }
         }
         Ok(())
     }
 
     pub fn cancel(&mut self, group: &Group, receipt: Receipt) -> Result<()> {
+        self.new.retain(|receive| receive.receipt != receipt);
         self.waiting.retain(|receive| receive.receipt != receipt);
-        for arrival in &mut self.arrivals {
+        for arrival in self.sources.iter_mut().filter_map(|source| source.arriving.as_mut()) {
             if let Sink::Receive(receive) = arrival.sink
                 && receive.receipt == receipt
             {
                 arrival.sink = Sink::Held(Vec::new());
+                let filled = arrival.filled.unwrap_or(0);
                 // SAFETY: the letter is valid until we return, and holds what has arrived so far.
-                unsafe {
-                    arrival.deposit(group, 0, receive.letter.address, arrival.filled.unwrap_or(0))
-                }?;
+                unsafe { arrival.deposit(group, 0, receive.letter.address, filled) }?;
             }
         }
         Ok(())
     }
 
-    /// The member's next message, if it has come and some receive listens to that member.
-    fn next_from(&self, group: &Group, from: usize) -> Option<Arrival> {
-        let listener = self.waiting.iter().find(|receive| receive.listens_to(from))?;
-        let count = self.taken[from] + 1;
-        let head = group.head(Slot::new(group, from, count, 0).head);
-        let is_busy =
-            |arrival: &Arrival| arrival.from == from && arrival.filled != Some(arrival.bytes);
-        if !head.has(count) || self.arrivals.iter().any(is_busy) {
-            return None;
+    /// Matches the member's next message and takes its parts. Says whether that completed it.
+    fn serve(&mut self, group: &Group, from: usize, outcomes: &mut Outcomes) -> Result<bool> {
+        let Source { taken, arriving } = &mut self.sources[from];
+        if arriving.is_none() && self.waiting.iter().any(|receive| receive.listens_to(from)) {
+            *arriving = Arrival::begin(group, from, *taken + 1);
         }
-        let [tag, dtype, bytes] = head.read(0);
-        let (dtype, bytes) = (*DType::ALL.get(dtype as usize)?, bytes as usize);
-        let (sink, timeout) = (Sink::Held(Vec::new()), listener.letter.timeout);
-        Some(Arrival { from, tag, dtype, bytes, filled: None, sink, timeout })
-    }
-
-    /// Matches an arrival and takes its parts. Removes it, and says so, once it is delivered.
-    fn serve(&mut self, group: &Group, index: usize, outcomes: &mut Outcomes) -> Result<bool> {
-        let arrival = &mut self.arrivals[index];
+        let Some(arrival) = arriving else { return Ok(false) };
         if matches!(arrival.sink, Sink::Held(_))
-            && let Some(matched) = self.waiting.iter().position(|receive| receive.matches(arrival))
+            && let Some(index) = self.waiting.iter().position(|receive| receive.matches(arrival))
         {
-            let receive = self.waiting.remove(matched);
-            if let Err(error) = arrival.hand_to(group, receive) {
-                outcomes.push((receive.receipt, Err(error)));
-                return Ok(false);
-            }
+            arrival.hand_to(group, self.waiting.remove(index))?;
         }
-        arrival.take_parts(group, &mut self.taken[arrival.from])?;
-        let Sink::Receive(receive) = arrival.sink else { return Ok(false) };
-        if arrival.filled != Some(arrival.bytes) {
+        arrival.take_parts(group, taken)?;
+        let Some(arrival) = arriving.take_if(|arrival| arrival.filled == Some(arrival.bytes))
+        else {
             return Ok(false);
+        };
+        match arrival.sink {
+            Sink::Receive(receive) => outcomes.push((receive.receipt, Ok(from))),
+            Sink::Held(_) => self.held.push_back(arrival),
         }
-        outcomes.push((receive.receipt, Ok(arrival.from)));
-        self.arrivals.remove(index);
         Ok(true)
     }
 }
 
 impl Arrival {
+    /// The message whose first part is number `count`, if that has come.
+    fn begin(group: &Group, from: usize, count: u64) -> Option<Self> {
+        let head = group.head(Slot::new(group, from, count, 0).head);
+        let [tag, dtype, bytes] = head.has(count).then(|| head.read(0))?;
+        let (dtype, bytes) = (*DType::ALL.get(dtype as usize)?, bytes as usize);
+        Some(Self {
+            from,
+            tag,
+            dtype,
+            bytes,
+            filled: None,
+            sink: Sink::Held(Vec::new()),
+            stalled_at: None,
+        })
+    }
+
     fn hand_to(&mut self, group: &Group, receive: Receive) -> Result<()> {
         let Letter { dtype, address, bytes, .. } = receive.letter;
         let differ = |field, sent: String, expected: String| {
@@ -136,7 +163,8 @@ impl Arrival {
                 (group.rank_of(self.from), format!("{sent} sent")),
                 (group.lanes().rank(), format!("{expected} expected")),
             ];
-            Err(Error::mismatch("a message", field, sides))
+            // At once, or the next receive would take this message for its own.
+            Err(group.fail(Error::mismatch("a message", field, sides)))
         };
         if dtype != self.dtype {
             return differ("dtype", self.dtype.to_string(), dtype.to_string());
@@ -166,7 +194,10 @@ impl Arrival {
                 ENCLOSED => {
                     (group.local(slot.payload), (self.bytes - start).min(group.areas.slot_bytes))
                 }
-                offset => (self.borrow(group, offset as usize)?, self.bytes),
+                offset => match self.borrow(group, offset as usize)? {
+                    Some(address) => (address, self.bytes),
+                    None => break,
+                },
             };
             // SAFETY: the slot, or the lent buffer, holds these bytes until we credit the part.
             unsafe { self.deposit(group, start, source, bytes) }?;
@@ -181,12 +212,23 @@ impl Arrival {
         Ok(())
     }
 
-    fn borrow(&self, group: &Group, offset: usize) -> Result<usize> {
+    /// The address of a lent buffer, unless its sender is too slow to let us map it just now.
+    fn borrow(&mut self, group: &Group, offset: usize) -> Result<Option<usize>> {
+        if self.stalled_at.is_some_and(|stalled_at| stalled_at.elapsed() < PATIENCE) {
+            return Ok(None);
+        }
         let (lanes, sender) = (group.lanes(), group.rank_of(self.from));
-        lanes.address(sender, offset, self.bytes, self.timeout)?.ok_or_else(|| {
-            Fault::new(format!("receive from rank {sender}"), "its heap is not mapped here")
-                .on(lanes.rank())
-        })
+        match lanes.address(sender, offset, self.bytes, PATIENCE) {
+            Ok(None) => {
+                let action = format!("receive from rank {sender}");
+                Err(Fault::new(action, "its heap is not mapped here").on(lanes.rank()))
+            }
+            Err(Error::Timeout { .. }) => {
+                self.stalled_at = Some(Instant::now());
+                Ok(None)
+            }
+            mapped => mapped,
+        }
     }
 
     /// # Safety

@@ -8,7 +8,6 @@ mod inbound;
 mod outbound;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use symheap_core::{DType, Result};
 
@@ -35,8 +34,6 @@ pub struct Letter {
     pub address: usize,
     /// Their length.
     pub bytes: usize,
-    /// The limit of each wait.
-    pub timeout: Duration,
 }
 
 /// Stands for a send or a receive until it is polled to its end or cancelled.

@@ -1,6 +1,7 @@
 //! The sends of one rank.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use symheap_core::{Request, Result, Span, Ticket};
 use symheap_lanes::copy_shared;
@@ -92,7 +93,7 @@ impl Send {
     }
 
     fn post_part(&mut self, group: &Group, count: u64) -> Result<()> {
-        let Letter { tag, dtype, address, bytes, timeout } = self.letter;
+        let Letter { tag, dtype, address, bytes } = self.letter;
         let (areas, slot) = (&group.areas, Slot::new(group, group.me(), count, bytes));
         let outgoing = self.to * SLOTS + count as usize % SLOTS;
         // What fits the ring is never lent, so when a send returns does not depend on its buffer.
@@ -113,7 +114,8 @@ impl Send {
             let request = Request::Put { from: part, to: group.remote(self.to, slot.payload) };
             // SAFETY: the slot is ours until it is credited. The letter's bytes are valid until the
             // send ends, which waits for the ticket, or is withdrawn, which cuts the link.
-            self.ticket = unsafe { group.lanes().post(group.rank_of(self.to), request, timeout) }?;
+            self.ticket =
+                unsafe { group.lanes().post(group.rank_of(self.to), request, Duration::ZERO) }?;
         }
         let label = [tag, dtype as u64, bytes as u64, lent.map_or(ENCLOSED, |at| at as u64)];
         group.post(

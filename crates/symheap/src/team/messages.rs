@@ -8,7 +8,7 @@ use crate::{Element, Input, Output, Pending, RawSlice, Stream};
 
 /// Whom a message goes to or comes from, and its tag. A rank converts into one, with tag 0.
 ///
-/// A receive takes the oldest message of its tag, and messages of other tags do not hold it up.
+/// A receive takes a sender's oldest message of its tag; messages of other tags do not hold it up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Envelope {
@@ -176,7 +176,6 @@ impl Team {
             dtype: data.dtype,
             address: data.address,
             bytes: data.bytes(),
-            timeout,
         };
         // SAFETY: passed on to the caller.
         let receipt = unsafe {
