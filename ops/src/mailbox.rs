@@ -276,6 +276,10 @@ impl Mailbox {
     #[inline]
     pub fn confirm(&self, member: usize) -> Result<()> {
         self.group.confirm(member, self.header.sequence())?;
-        self.group.judge(member, self.fetched_failures[member], self.header.sequence())
+        if !(1..=self.header.sequence()).contains(&self.fetched_failures[member]) {
+            return Ok(());
+        }
+        // Its notice is still on its way. That ends this wait, with the cause.
+        self.group.wait(self.wait_for(member), || Ok(false))
     }
 }

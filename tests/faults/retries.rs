@@ -55,6 +55,30 @@ fn a_receive_that_timed_out_in_mid_message_loses_nothing() {
 }
 
 #[test]
+fn a_receive_that_could_not_map_a_stopped_senders_buffer_can_be_tried_again() {
+    Ranks::new(2).run(|world| {
+        let alone = world.subset([world.rank()]).unwrap();
+        if world.rank() == 1 {
+            // The buffer lies in a chunk that the receiver has not mapped.
+            let _filler = alone.allocate::<u8>(64 << 20).unwrap();
+            let mut message = alone.allocate::<u64>(LARGE).unwrap();
+            message.as_mut_slice().unwrap().fill(7);
+            let sending = world.start_send(message, 0);
+            Peer::introduce_self();
+            sending.wait().unwrap();
+        } else {
+            let (stopped, mut message) = (Peer::find(1).stop(), vec![0_u64; LARGE]);
+            assert_timed_out(world.with_timeout(BRIEF).receive(&mut message, 1), &[1]);
+            world.send(&[1], 0).unwrap();
+            drop(stopped);
+            world.receive(&mut message, 1).unwrap();
+            assert!(message.iter().all(|&element| element == 7));
+        }
+        assert_sums(&world, 1);
+    });
+}
+
+#[test]
 fn a_wait_until_that_timed_out_can_be_tried_again() {
     for transport in Transport::ALL {
         Ranks::new(3).run_unjoined(|| {
@@ -76,7 +100,7 @@ fn a_wait_until_that_timed_out_can_be_tried_again() {
     }
 }
 
-/// Rank 0 gives up `tries` times before rank 1 first calls. Then each calls until it has the team.
+/// Rank 0 gives up `tries` times before rank 1 first calls. Then both get the team.
 fn check_team_creation_is_retried(tries: usize) {
     Ranks::new(3).run(|world| {
         if world.rank() == 0 {
@@ -87,13 +111,7 @@ fn check_team_creation_is_retried(tries: usize) {
             assert_sums(&world.subset([0, 1]).unwrap(), LARGE);
         } else if world.rank() == 1 {
             board::wait_for("gave up");
-            // The late rank may hear of each try that it missed.
-            let mut outcome = world.subset([0, 1]);
-            while outcome.is_err() {
-                assert_timed_out(outcome, &[1]);
-                outcome = world.subset([0, 1]);
-            }
-            assert_sums(&outcome.unwrap(), LARGE);
+            assert_sums(&world.subset([0, 1]).unwrap(), LARGE);
         }
         assert_sums(&world, 1);
     });

@@ -170,6 +170,7 @@ impl Args {
 
     fn validate_for(&self, operation: Operation, ranks: usize) -> Result<(), String> {
         let (dtype, offered) = (self.dtype, operation.algorithms());
+        let least = dtype.size() * if operation.is_sharded() { ranks } else { 1 };
         Err(match self.algorithm {
             Some(_) if offered.is_empty() => {
                 format!("{operation} has no choice of algorithm: leave --algorithm out")
@@ -177,6 +178,11 @@ impl Args {
             Some(algorithm) if !offered.contains(&algorithm) => {
                 let names: Vec<_> = offered.iter().map(|offer| offer.name()).collect();
                 format!("{operation} has no {algorithm} algorithm: use one of {}", names.join(", "))
+            }
+            _ if operation.is_sized() && self.sizes().iter().all(|&bytes| bytes < least) => {
+                format!(
+                    "{operation} would skip every size: a whole {dtype} for each rank takes {least} bytes"
+                )
             }
             _ if operation.is_pairwise() && ranks < 2 => {
                 format!("{operation} runs between two ranks, and there is one: use -n 2")

@@ -52,7 +52,7 @@ impl Table {
     pub fn start(world: &World, args: &Args) -> Result<Self, Stop> {
         let (ranks, driver, link) = (world.size(), world.driver(), world.link());
         let (simd, threads, buffers) = (world.simd(), world.matmul_threads(), args.buffers);
-        let batch = args.iters.map_or("at least 10 ms".into(), |calls| format!("{calls} calls"));
+        let batch = args.iters.map_or("at least 10 ms".into(), |calls| format!("{calls} call(s)"));
         print(format_args!(
             "# symheap {}  ranks {ranks}  driver {driver}  link {link}  SIMD {simd}  \
              threads {threads}  buffers {buffers}\n\

@@ -21,6 +21,7 @@ fn usage_errors_exit_with_2_and_name_the_cause() {
         ("bench barrier --algorithm tree", "use one of eager, doubling"),
         ("bench put --algorithm eager", "no choice of algorithm"),
         ("bench all-reduce --op xor", "for integers"),
+        ("bench all-gather --sizes 4", "would skip every size"),
         ("bench all-gather --op max", "leave it out"),
         ("bench all-reduce -b 2M -e 1M", "lower -b"),
         ("bench all-reduce -b 0", "cannot grow"),

@@ -61,6 +61,9 @@ fn required<T>(
     parse: impl Fn(&str) -> Option<T>,
     expected: &str,
 ) -> Result<T> {
-    let value = variable(name).unwrap_or_default();
+    let Some(value) = variable(name) else {
+        let expected = format!("{expected}; it is unset, though other launcher variables are set");
+        return Err(Error::setting(name, "", expected));
+    };
     parse(&value).ok_or_else(|| Error::setting(name, value, expected))
 }

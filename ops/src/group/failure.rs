@@ -111,15 +111,8 @@ impl Group {
     #[inline]
     pub(crate) fn confirm(&self, member: usize, sequence: u64) -> Result<()> {
         fence(Ordering::Acquire);
-        self.judge(member, self.word(self.failed_at(member)).load(Ordering::Relaxed), sequence)
-    }
-
-    /// As `confirm`, given the call at which `member` failed, or zero.
-    #[inline]
-    pub(crate) fn judge(&self, member: usize, failed_at: u64, sequence: u64) -> Result<()> {
-        if !(1..=sequence).contains(&failed_at) {
-            return Ok(());
-        }
-        Err(self.known_failure(sequence).unwrap_or(Error::Left { rank: self.rank_of(member) }))
+        let failed_at = self.word(self.failed_at(member)).load(Ordering::Relaxed);
+        let has_abandoned = (1..=sequence).contains(&failed_at);
+        has_abandoned.then(|| self.known_failure(sequence)).flatten().map_or(Ok(()), Err)
     }
 }

@@ -44,17 +44,17 @@ pub fn form_group(
             lanes.address(rank, scratch as usize, areas.total, timeout)?;
             terms.reach(lanes, rank, words as usize, timeout)
         });
-    let is_ready = reached.is_ok();
-    let agreed = exchange(reached.map(|()| [0; 3]));
+    let agreed = exchange(reached.clone().map(|()| [0; 3]));
     // If a member did not answer us in time, others may have heard from all, and have their team.
     // Joining and dropping it tells them that we have left.
-    let may_exist = matches!(
-        agreed,
-        Ok(_) | Err(Error::Timeout { .. } | Error::Died { .. } | Error::Left { .. })
-    );
-    if !(is_ready && may_exist) {
+    let is_undecided = |error: &Error| {
+        matches!(error, Error::Timeout { .. } | Error::Died { .. } | Error::Left { .. })
+    };
+    if let Some(error) =
+        reached.err().or_else(|| agreed.clone().err().filter(|error| !is_undecided(error)))
+    {
         terms.withdraw();
-        return Err(agreed.expect_err("our own error was part of the exchange"));
+        return Err(error);
     }
     // SAFETY: we have reached all these places, and a member that does not join leaves its words
     // in place; only a team that all have agreed to is returned, to use the rest.
@@ -67,7 +67,7 @@ impl Team {
     /// The team of these members of this one, numbered in the order given.
     ///
     /// Only they call it, all with the same list; the other ranks are not involved. If it fails,
-    /// this team does not, and it can be tried again.
+    /// this team does not, and it can be tried again. Teams of the same ranks are made one at a time.
     ///
     /// ```
     /// # use symheap::{Config, Op, World};
@@ -98,7 +98,7 @@ impl Team {
     }
 
     /// Splits the team: members that pass the same `colour` form one, ordered by `key` and then by
-    /// their rank here. All members call it.
+    /// their rank here. It is a collective call of this team.
     pub fn split(&self, colour: u64, key: i64) -> Result<Self> {
         let (all, sequence) = {
             let session = &mut self.turn()?.session;
@@ -123,7 +123,12 @@ impl Team {
             self.refusal("a new team", "it is not one of the members; only they make this call")
         })?;
         let shape = (Areas::for_team(members.len()), context.layout(members));
-        let mut meeting = context.meet(members, occasion, self.timeout);
+        let mut meeting = context.meet(members, occasion, self.timeout).ok_or_else(|| {
+            self.refusal(
+                "a new team",
+                "another thread is making one of the same ranks; make them in turn",
+            )
+        })?;
         loop {
             let formed = form_group(lanes, (members, me), shape, self.timeout, |mine| {
                 meeting.exchange(mine)

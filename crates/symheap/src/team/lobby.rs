@@ -23,13 +23,16 @@ pub struct Context {
     messages: Messages,
     /// For each rank, the lowest rank whose heap it maps.
     domains: Vec<Rank>,
-    occasions: Mutex<HashMap<u64, Progress>>,
+    /// `None` while a meeting has it.
+    occasions: Mutex<HashMap<u64, Option<Progress>>>,
 }
 
 /// How far a rank has got with one occasion.
 #[derive(Default)]
 struct Progress {
     attempt: u64,
+    /// The last attempt in which we told anyone that we were ready.
+    committed: u64,
     /// Notes that were received but not used. Each is still its sender's next.
     unread: HashMap<Rank, Note>,
 }
@@ -39,10 +42,16 @@ struct Progress {
 #[repr(C)]
 struct Note {
     attempt: u64,
-    has_failed: u64,
+    committed: u64,
+    status: u64,
     words: Words,
-    error: [u8; NOTICE - 40],
+    error: [u8; NOTICE - 48],
 }
+
+/// A note's `status`, besides zero: it holds an error, or it only says that the sender has given
+/// up on the attempts before this one.
+const FAILED: u64 = 1;
+const GAVE_UP: u64 = 2;
 
 /// One rank's try at forming a team.
 ///
@@ -54,6 +63,8 @@ pub struct Meeting<'a> {
     occasion: u64,
     progress: Progress,
     deadline: Deadline,
+    /// The attempt of the last exchange. The second exchange of an attempt says "ready".
+    exchanged: u64,
     is_overtaken: bool,
 }
 
@@ -69,17 +80,26 @@ impl Context {
         Layout { size: members.len(), all_mapped, ..*self.lobby.layout() }
     }
 
-    /// Starts the next attempt at `occasion`.
+    /// Starts the next attempt at `occasion`, unless another thread is making one.
     pub fn meet<'a>(
         &'a self,
         members: &'a [Rank],
         occasion: u64,
         timeout: Duration,
-    ) -> Meeting<'a> {
-        let mut progress = self.occasions().remove(&occasion).unwrap_or_default();
+    ) -> Option<Meeting<'a>> {
+        let mut progress =
+            self.occasions().insert(occasion, None).unwrap_or(Some(Progress::default()))?;
         progress.attempt += 1;
         let deadline = Deadline::after(timeout);
-        Meeting { context: self, members, occasion, progress, deadline, is_overtaken: false }
+        Some(Meeting {
+            context: self,
+            members,
+            occasion,
+            progress,
+            deadline,
+            exchanged: 0,
+            is_overtaken: false,
+        })
     }
 
     /// Forgets an occasion that cannot come again.
@@ -87,7 +107,7 @@ impl Context {
         self.occasions().remove(&occasion);
     }
 
-    fn occasions(&self) -> MutexGuard<'_, HashMap<u64, Progress>> {
+    fn occasions(&self) -> MutexGuard<'_, HashMap<u64, Option<Progress>>> {
         self.occasions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -115,11 +135,14 @@ impl Meeting<'_> {
     /// Every member's words, or the first error that one reports.
     pub fn exchange(&mut self, mine: Result<Words>) -> Result<Vec<Words>> {
         let (messages, rank) = (&self.context.messages, self.context.lobby.lanes().rank());
-        let mut own = Note { attempt: self.progress.attempt, ..bytemuck::Zeroable::zeroed() };
+        if std::mem::replace(&mut self.exchanged, self.progress.attempt) == self.progress.attempt {
+            self.progress.committed = self.progress.attempt;
+        }
+        let mut own = self.note(self.progress.attempt, 0);
         match &mine {
             Ok(words) => own.words = *words,
             Err(error) => {
-                own.has_failed = 1;
+                own.status = FAILED;
                 encode_error(rank, error, &mut own.error);
             }
         }
@@ -136,7 +159,21 @@ impl Meeting<'_> {
                 self.progress.unread.insert(member, exchange.note);
             }
         }
+        if matches!(waited, Err(Error::Timeout { .. })) && self.deadline.has_passed() {
+            self.give_up();
+        }
         waited.map(|()| exchanges.iter().map(|exchange| exchange.note.words).collect())
+    }
+
+    /// Spares a member that comes late from agreeing to an offer that we have withdrawn.
+    fn give_up(&self) {
+        let (messages, note) =
+            (&self.context.messages, self.note(self.progress.attempt + 1, GAVE_UP));
+        for member in self.members {
+            // SAFETY: the send is cancelled before the note goes.
+            let receipt = unsafe { messages.send(member.index(), self.letter(&note)) };
+            let _ = (messages.poll(receipt), messages.cancel(receipt));
+        }
     }
 
     fn wait(&mut self, exchanges: &mut [Exchange]) -> Result<()> {
@@ -187,16 +224,22 @@ impl Meeting<'_> {
                 exchange.send = None;
             }
             while !exchange.is_heard && self.next_note(member, exchange)? {
-                if exchange.note.attempt > self.progress.attempt {
-                    (self.progress.attempt, self.is_overtaken) = (exchange.note.attempt, true);
+                let Note { attempt, committed, status, .. } = exchange.note;
+                if attempt > self.progress.attempt {
+                    let was_ready = committed >= self.progress.attempt;
+                    (self.progress.attempt, self.is_overtaken) = (attempt, true);
                     self.progress.unread.insert(member, exchange.note);
-                    return Err(Fault::new("make a team", "a member has started again").on(rank));
+                    // Its word may have reached others though not us, and they may have their team.
+                    return Err(match was_ready {
+                        true => Error::Left { rank: member },
+                        false => Fault::new("make a team", "a member has started again").on(rank),
+                    });
                 }
-                exchange.is_heard = exchange.note.attempt == self.progress.attempt;
+                exchange.is_heard = attempt == self.progress.attempt && status != GAVE_UP;
             }
         }
         let is_sent = exchanges.iter().all(|exchange| exchange.send.is_none());
-        let has_failed = |exchange: &Exchange| exchange.is_heard && exchange.note.has_failed != 0;
+        let has_failed = |exchange: &Exchange| exchange.is_heard && exchange.note.status == FAILED;
         // Our own error must reach the others first.
         let may_report = |member: Rank| member != rank || is_sent;
         match self
@@ -226,14 +269,18 @@ impl Meeting<'_> {
         Ok(has_come)
     }
 
+    fn note(&self, attempt: u64, status: u64) -> Note {
+        Note { attempt, status, committed: self.progress.committed, ..bytemuck::Zeroable::zeroed() }
+    }
+
     fn letter(&self, note: *const Note) -> Letter {
-        let (tag, timeout) = (self.occasion, self.deadline.remaining());
-        Letter { tag, dtype: DType::U8, address: note as usize, bytes: size_of::<Note>(), timeout }
+        let (tag, bytes) = (self.occasion, size_of::<Note>());
+        Letter { tag, dtype: DType::U8, address: note as usize, bytes }
     }
 }
 
 impl Drop for Meeting<'_> {
     fn drop(&mut self) {
-        self.context.occasions().insert(self.occasion, std::mem::take(&mut self.progress));
+        self.context.occasions().insert(self.occasion, Some(std::mem::take(&mut self.progress)));
     }
 }
