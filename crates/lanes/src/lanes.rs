@@ -1,7 +1,7 @@
 //! One rank's ways to every other rank of its world.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,14 +10,12 @@ use symheap_core::{Deadline, Driver, Error, Fault, Link, Rank, Request, Result, 
 use symheap_heap::{Block, Door, Exporter, Heap, PeerHeap, fetch_process};
 
 use crate::lease::Retired;
+use crate::linked::Linked;
 use crate::nameplate::{self, Nameplate};
 use crate::{mapped, word_at};
 
 /// A process breaks its connections a moment before it counts as dead, or its last words arrive.
 const DEATH_LAG: Duration = Duration::from_millis(50);
-
-/// How long requests in flight get before a link is cut or closed.
-const SETTLING: Duration = Duration::from_secs(3);
 
 /// What a rank tells the others at start-up.
 #[derive(Serialize, Deserialize)]
@@ -42,14 +40,14 @@ pub enum Fate {
 enum Lane {
     Own,
     Mapped { heap: PeerHeap, nameplate: usize },
-    Link { link: Arc<dyn Link>, last: Mutex<Option<Ticket>> },
+    Link(Arc<Linked>),
 }
 
 /// This rank's heap, and the lane to each rank.
 pub struct Lanes {
     heap: Arc<Heap>,
     lanes: Vec<Lane>,
-    link: Option<Arc<dyn Link>>,
+    linked: Option<Arc<Linked>>,
     liveness: Arc<Liveness>,
     exporter: Exporter,
     nameplate: Arc<Nameplate>,
@@ -65,12 +63,13 @@ impl Lanes {
         limit: usize,
     ) -> Result<Self> {
         let heap = Heap::new(rank, driver, link.clone(), limit)?;
+        let linked = link.map(|link| Arc::new(Linked::new(link)));
         Ok(Self {
-            nameplate: Nameplate::new(&heap)?,
+            nameplate: Nameplate::new(&heap, linked.clone())?,
             exporter: Exporter::start(heap.clone()).map_err(|fault| fault.on(rank))?,
             heap,
             lanes: Vec::new(),
-            link,
+            linked,
             liveness: Arc::default(),
             retired: Mutex::default(),
         })
@@ -83,7 +82,7 @@ impl Lanes {
             limit: self.heap.limit(),
             nameplate: self.nameplate.block.offset(),
             nonce: (!link_only).then_some(self.nameplate.nonce),
-            link: self.link.as_ref().map(|link| link.address()).unwrap_or_default(),
+            link: self.linked.as_ref().map(|linked| linked.link.address()).unwrap_or_default(),
         }
     }
 
@@ -91,9 +90,9 @@ impl Lanes {
     /// ours, no more than `affordable` bytes are reserved.
     pub fn connect(&mut self, cards: &[Card], affordable: usize, deadline: Deadline) -> Result<()> {
         let rank = self.rank();
-        if let Some(link) = &self.link {
+        if let Some(linked) = &self.linked {
             let addresses: Vec<_> = cards.iter().map(|card| card.link.clone()).collect();
-            link.connect(&addresses).map_err(|fault| fault.on(rank))?;
+            linked.link.connect(&addresses).map_err(|fault| fault.on(rank))?;
         }
         let shares_memory = cards[rank.index()].nonce.is_some();
         // Starting after our own rank keeps all from asking the same peer at once.
@@ -128,7 +127,7 @@ impl Lanes {
                 return Ok(Lane::Mapped { heap, nameplate });
             }
         }
-        self.link.clone().map(|link| Lane::Link { link, last: Mutex::default() }).ok_or_else(|| {
+        self.linked.clone().map(Lane::Link).ok_or_else(|| {
             let reason = "it has ended, or shares no memory with this rank and there is no link; \
                           run all ranks on one host, in one network namespace";
             let what = format!("a lane from rank {rank} to rank {peer}");
@@ -153,12 +152,12 @@ impl Lanes {
 
     /// The name of the link, if there is one.
     pub fn link_name(&self) -> Option<&'static str> {
-        self.link.as_ref().map(|link| link.name())
+        self.linked.as_ref().map(|linked| linked.link.name())
     }
 
     /// Whether loads and stores reach `peer`.
     pub fn is_mapped(&self, peer: Rank) -> bool {
-        !matches!(self.lanes[peer.index()], Lane::Link { .. })
+        !matches!(self.lanes[peer.index()], Lane::Link(_))
     }
 
     /// A block at any offset, of which the first `cleared` bytes are zero.
@@ -180,7 +179,7 @@ impl Lanes {
         match &self.lanes[peer.index()] {
             Lane::Own => Ok(Some(self.heap.base() + offset)),
             Lane::Mapped { heap, .. } => heap.address(offset, bytes, timeout).map(Some),
-            Lane::Link { .. } => Ok(None),
+            Lane::Link(_) => Ok(None),
         }
     }
 
@@ -206,13 +205,10 @@ impl Lanes {
         let address = match &self.lanes[peer.index()] {
             Lane::Own => self.heap.base() + remote.offset,
             Lane::Mapped { heap, .. } => heap.address(remote.offset, bytes, timeout)?,
-            Lane::Link { link, last } => {
+            Lane::Link(linked) => {
                 // SAFETY: passed on to the caller.
-                let ticket =
-                    unsafe { link.post(peer, request) }.map_err(|f| self.blame(peer, f))?;
-                let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
-                *last = last.max(Some(ticket));
-                return Ok(Some(ticket));
+                let posted = unsafe { linked.post(peer, request) };
+                return posted.map(Some).map_err(|fault| self.blame(peer, fault));
             }
         };
         // SAFETY: the remote side is mapped at `address`; the rest is the caller's promise.
@@ -222,31 +218,20 @@ impl Lanes {
 
     /// Whether the request behind `ticket` has taken effect.
     pub fn is_complete(&self, peer: Rank, ticket: Ticket) -> Result<bool> {
-        match &self.lanes[peer.index()] {
-            Lane::Link { link, .. } => {
-                link.is_complete(peer, ticket).map_err(|f| self.blame(peer, f))
-            }
-            _ => Ok(true),
-        }
+        let Some(linked) = &self.linked else { return Ok(true) };
+        linked.link.is_complete(peer, ticket).map_err(|fault| self.blame(peer, fault))
     }
 
     /// Makes sure that the request behind `ticket` touches local memory no more.
-    ///
-    /// Cutting a link fails every team that needs it, so a peer that is merely slow gets a moment.
     pub fn recall(&self, peer: Rank, ticket: Ticket) {
-        if let Lane::Link { link, .. } = &self.lanes[peer.index()]
-            && !settles(&**link, peer, ticket, Deadline::after(SETTLING))
-        {
-            link.cut(peer);
+        if let Some(linked) = &self.linked {
+            linked.recall(peer, ticket);
         }
     }
 
     /// The last request that a link has taken for `peer`.
     pub fn last_ticket(&self, peer: Rank) -> Option<Ticket> {
-        match &self.lanes[peer.index()] {
-            Lane::Link { last, .. } => *last.lock().unwrap_or_else(PoisonError::into_inner),
-            _ => None,
-        }
+        self.linked.as_ref()?.last_ticket(peer)
     }
 
     /// The ranks whose processes have ended, in the order in which that was seen.
@@ -274,23 +259,10 @@ impl Lanes {
 
 impl Drop for Lanes {
     fn drop(&mut self) {
-        let Some(link) = self.link.as_ref().filter(|_| self.heap.check_not_forked().is_ok()) else {
-            return;
-        };
-        // Our last signals are what tells peers that we finished, or why not.
-        let deadline = Deadline::after(SETTLING);
-        for peer in (0..self.lanes.len()).map(Rank::new) {
-            self.last_ticket(peer).map(|ticket| settles(&**link, peer, ticket, deadline));
-        }
-        link.close();
-    }
-}
-
-fn settles(link: &dyn Link, peer: Rank, ticket: Ticket, deadline: Deadline) -> bool {
-    loop {
-        match link.is_complete(peer, ticket) {
-            Ok(false) if !deadline.has_passed() => std::thread::sleep(Duration::from_micros(200)),
-            outcome => return outcome == Ok(true),
+        if let Some(linked) = self.linked.as_ref().filter(|_| self.heap.check_not_forked().is_ok())
+        {
+            linked.settle();
+            linked.link.close();
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod lanes;
 mod lease;
+mod linked;
 mod mapped;
 mod nameplate;
 

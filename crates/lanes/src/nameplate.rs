@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use symheap_core::Result;
 use symheap_heap::{Block, Heap};
 
+use crate::linked::Linked;
 use crate::word_at;
 
 pub const NONCE: usize = 0;
@@ -18,15 +19,16 @@ static PLATES: Mutex<Vec<Weak<Nameplate>>> = Mutex::new(Vec::new());
 pub struct Nameplate {
     pub block: Block,
     pub nonce: u64,
+    linked: Option<Arc<Linked>>,
 }
 
 impl Nameplate {
-    pub fn new(heap: &Arc<Heap>) -> Result<Arc<Self>> {
+    pub fn new(heap: &Arc<Heap>, linked: Option<Arc<Linked>>) -> Result<Arc<Self>> {
         static HOOK: Once = Once::new();
         // SAFETY: the handler is a plain function that does not unwind.
         HOOK.call_once(|| _ = unsafe { libc::atexit(mark_exited) });
         let nonce = RandomState::new().hash_one(heap.base());
-        let plate = Arc::new(Self { block: heap.allocate(BYTES, BYTES)?, nonce });
+        let plate = Arc::new(Self { block: heap.allocate(BYTES, BYTES)?, nonce, linked });
         plate.store(NONCE, nonce);
         let mut plates = plates();
         plates.retain(|plate| plate.strong_count() > 0);
@@ -44,13 +46,15 @@ fn plates() -> MutexGuard<'static, Vec<Weak<Nameplate>>> {
     PLATES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `exit` runs no destructors, and a rank that finished that way must not be taken for killed.
+/// `exit` runs no destructors, and a rank that finished that way must not be taken for killed, nor
+/// lose its last signals.
 extern "C" fn mark_exited() {
     // A forked child may have inherited the lock while it was held.
     let Ok(plates) = PLATES.try_lock() else { return };
     for plate in plates.iter().filter_map(Weak::upgrade) {
         if plate.block.heap().check_not_forked().is_ok() {
             plate.store(EXITED, 1);
+            plate.linked.iter().for_each(|linked| linked.settle());
         }
     }
 }

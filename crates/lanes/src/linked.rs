@@ -1,0 +1,64 @@
+//! The lane through a link, and what that link has yet to deliver.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use symheap_core::{Deadline, Fault, Link, Rank, Request, Ticket};
+
+/// How long requests in flight get before a link is cut or closed, or the process exits.
+const SETTLING: Duration = Duration::from_secs(3);
+
+const POLL_EVERY: Duration = Duration::from_micros(200);
+
+pub struct Linked {
+    pub link: Arc<dyn Link>,
+    last: Mutex<HashMap<Rank, Ticket>>,
+}
+
+impl Linked {
+    pub fn new(link: Arc<dyn Link>) -> Self {
+        Self { link, last: Mutex::default() }
+    }
+
+    /// # Safety
+    /// As for [`Link::post`].
+    pub unsafe fn post(&self, peer: Rank, request: Request) -> Result<Ticket, Fault> {
+        // SAFETY: passed on to the caller.
+        let ticket = unsafe { self.link.post(peer, request) }?;
+        self.last().entry(peer).and_modify(|last| *last = ticket.max(*last)).or_insert(ticket);
+        Ok(ticket)
+    }
+
+    pub fn last_ticket(&self, peer: Rank) -> Option<Ticket> {
+        self.last().get(&peer).copied()
+    }
+
+    /// Cutting a link fails every team that needs it, so a peer that is merely slow gets a moment.
+    pub fn recall(&self, peer: Rank, ticket: Ticket) {
+        if !self.settles(peer, ticket, Deadline::after(SETTLING)) {
+            self.link.cut(peer);
+        }
+    }
+
+    /// Lets our last signals go out: they tell peers that we finished, or why not.
+    pub fn settle(&self) {
+        let (last, deadline) = (self.last().clone(), Deadline::after(SETTLING));
+        for (peer, ticket) in last {
+            self.settles(peer, ticket, deadline);
+        }
+    }
+
+    fn settles(&self, peer: Rank, ticket: Ticket, deadline: Deadline) -> bool {
+        loop {
+            match self.link.is_complete(peer, ticket) {
+                Ok(false) if !deadline.has_passed() => std::thread::sleep(POLL_EVERY),
+                outcome => return outcome == Ok(true),
+            }
+        }
+    }
+
+    fn last(&self) -> MutexGuard<'_, HashMap<Rank, Ticket>> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
