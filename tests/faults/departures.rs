@@ -141,3 +141,24 @@ fn a_rank_that_exits_straight_after_a_barrier_loses_no_signal_on_a_link() {
         });
     }
 }
+
+#[test]
+fn a_window_stays_reachable_on_a_member_that_has_dropped_its_team() {
+    for transport in Transport::ALL {
+        Ranks::new(2).run_unjoined(|| {
+            let world = transport.join();
+            let window = world.subset(0..2).unwrap().window::<u64>(LARGE).unwrap();
+            if world.rank() == 0 {
+                world.barrier().unwrap();
+                for round in 0..20 {
+                    window.put(1, 1, &vec![round; LARGE - 1]).unwrap();
+                    assert_eq!(window.fetch_add(1, 0, 1), Ok(round));
+                }
+            } else {
+                drop(window);
+                world.barrier().unwrap();
+            }
+            world.barrier().unwrap();
+        });
+    }
+}

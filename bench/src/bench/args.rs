@@ -179,7 +179,9 @@ impl Args {
                 let names: Vec<_> = offered.iter().map(|offer| offer.name()).collect();
                 format!("{operation} has no {algorithm} algorithm: use one of {}", names.join(", "))
             }
-            _ if operation.is_sized() && self.sizes().iter().all(|&bytes| bytes < least) => {
+            _ if operation.is_sized()
+                && self.sizes().iter().max().is_some_and(|&bytes| bytes < least) =>
+            {
                 format!(
                     "{operation} would skip every size: a whole {dtype} for each rank takes {least} bytes"
                 )

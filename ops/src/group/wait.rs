@@ -30,6 +30,8 @@ pub enum Awaited {
     Member(usize),
     /// A member's, whatever has become of the others.
     Only(usize),
+    /// The link's to a member, which serves our windows there even if the member has let go.
+    Link(usize),
     /// Any member's.
     Anyone,
 }
@@ -159,9 +161,12 @@ impl Group {
                 .or_else(|| self.completed_by(member))
                 .map_or(member == awaited, |completed| completed < sequence),
             Awaited::Member(awaited) | Awaited::Only(awaited) => member == awaited,
+            Awaited::Link(awaited) => {
+                ended.iter().any(|&(gone, _)| gone == member && gone == awaited)
+            }
             Awaited::Anyone => self.peers().all(is_gone),
         };
-        let minds_any_kill = matches!(awaited, Awaited::Member(_) | Awaited::Anyone);
+        let minds_any_kill = !matches!(awaited, Awaited::InCall(_) | Awaited::Only(_));
         for &(member, fate) in &ended {
             let is_mapped = self.members[member].address.is_some();
             if is_needed(member) || (minds_any_kill && is_mapped && fate == Fate::Killed) {
@@ -177,19 +182,17 @@ impl Group {
 
     /// In a call, the members that have not started it, whichever of them we happen to wait for.
     fn missing(&self, awaited: Awaited, sequence: u64) -> Vec<Rank> {
-        let mut missing: Vec<usize> = match awaited {
-            Awaited::InCall(_) => self
-                .peers()
-                .filter(|&peer| self.has_started(peer, sequence) == Some(false))
-                .collect(),
-            Awaited::Member(_) | Awaited::Only(_) => Vec::new(),
+        let missing: Vec<usize> = match awaited {
+            Awaited::InCall(member) => {
+                let late =
+                    self.peers().filter(|&peer| self.has_started(peer, sequence) == Some(false));
+                Some(late.collect::<Vec<_>>())
+                    .filter(|late| !late.is_empty())
+                    .unwrap_or(vec![member])
+            }
+            Awaited::Member(member) | Awaited::Only(member) | Awaited::Link(member) => vec![member],
             Awaited::Anyone => self.peers().collect(),
         };
-        if let Awaited::InCall(member) | Awaited::Member(member) | Awaited::Only(member) = awaited
-            && missing.is_empty()
-        {
-            missing.push(member);
-        }
         let mut ranks: Vec<Rank> = missing.into_iter().map(|member| self.rank_of(member)).collect();
         ranks.sort();
         ranks

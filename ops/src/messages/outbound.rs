@@ -29,8 +29,10 @@ struct Send {
     letter: Letter,
     /// The bytes in parts that were posted; `None` before the first.
     posted: Option<usize>,
-    /// The part that lends the buffer, which the receiver must take before the send ends.
-    loan: Option<u64>,
+    /// The number of the last part that was posted.
+    last: u64,
+    /// Whether that part lends the buffer, so that the send ends only once it is taken.
+    is_lent: bool,
     ticket: Option<Ticket>,
 }
 
@@ -43,7 +45,15 @@ impl Outbound {
     }
 
     pub fn push(&mut self, receipt: Receipt, to: usize, letter: Letter) {
-        self.sends.push(Send { receipt, to, letter, posted: None, loan: None, ticket: None });
+        self.sends.push(Send {
+            receipt,
+            to,
+            letter,
+            posted: None,
+            last: 0,
+            is_lent: false,
+            ticket: None,
+        });
     }
 
     pub fn advance(&mut self, group: &Group, outcomes: &mut Outcomes) {
@@ -85,10 +95,11 @@ impl Send {
             self.post_part(group, ring.posted)?;
         }
         ring.owner.take_if(|owner| *owner == self.receipt);
-        match (self.loan, self.ticket) {
-            (Some(count), _) => Ok(taken() >= count),
-            (None, Some(ticket)) => group.lanes().is_complete(group.rank_of(self.to), ticket),
-            (None, None) => Ok(true),
+        match self.ticket {
+            // The receiver may take the last part, and leave, before the link reports it.
+            _ if taken() >= self.last => Ok(true),
+            Some(ticket) => group.lanes().is_complete(group.rank_of(self.to), ticket),
+            None => Ok(!self.is_lent),
         }
     }
 
@@ -99,11 +110,12 @@ impl Send {
         // What fits the ring is never lent, so when a send returns does not depend on its buffer.
         let can_lend = bytes > SLOTS * areas.slot_bytes && group.layout().all_mapped;
         let lent = group.lanes().heap().offset_of(address).filter(|_| can_lend);
+        self.last = count;
         let start = self.posted.unwrap_or(0);
         let part = Span { address: address + start, bytes: (bytes - start).min(areas.slot_bytes) };
         self.posted = Some(if lent.is_some() { bytes } else { start + part.bytes });
         if lent.is_some() {
-            self.loan = Some(count);
+            self.is_lent = true;
         } else if bytes <= NOTICE && group.mapped(self.to, 0).is_none() {
             // From a copy, a short message needs neither a wait for the link nor a cut.
             let copy = areas.outgoing_notes + outgoing * NOTICE;

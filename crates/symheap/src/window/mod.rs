@@ -228,7 +228,7 @@ impl Team {
     }
 
     fn wait_for(&self, InFlight { operation, member, .. }: InFlight) -> Wait {
-        Wait { operation, awaited: Awaited::Member(member), timeout: self.timeout() }
+        Wait { operation, awaited: Awaited::Link(member), timeout: self.timeout() }
     }
 
     fn has_landed(&self, in_flight: InFlight) -> Result<bool> {
