@@ -140,7 +140,10 @@ impl Args {
     /// Refuses flags that make no sense together, or on this many ranks.
     pub fn validate(&self, ranks: usize) -> Result<(), Stop> {
         let each = |&operation| self.validate_for(operation, ranks);
-        self.operations.iter().try_for_each(each).and(self.validate_flags()).map_err(Stop::Usage)
+        // The flags come first: a sweep from 0 would never end.
+        let checked =
+            self.validate_flags().and_then(|()| self.operations.iter().try_for_each(each));
+        checked.map_err(Stop::Usage)
     }
 
     fn validate_flags(&self) -> Result<(), String> {
@@ -179,9 +182,7 @@ impl Args {
                 let names: Vec<_> = offered.iter().map(|offer| offer.name()).collect();
                 format!("{operation} has no {algorithm} algorithm: use one of {}", names.join(", "))
             }
-            _ if operation.is_sized()
-                && self.sizes().iter().max().is_some_and(|&bytes| bytes < least) =>
-            {
+            _ if operation.is_sized() && self.sizes().iter().all(|&bytes| bytes < least) => {
                 format!(
                     "{operation} would skip every size: a whole {dtype} for each rank takes {least} bytes"
                 )
