@@ -235,11 +235,11 @@ impl Mailbox {
         unsafe { self.transfer(member, Request::Put { from, to }) }
     }
 
-    /// Whether all transfers are complete.
+    /// Whether all transfers are done with their local memory.
     #[inline]
     pub fn is_idle(&mut self) -> Result<bool> {
         while let Some(&(member, ticket)) = self.in_flight.last() {
-            if !self.group.lanes().is_complete(self.group.rank_of(member), ticket)? {
+            if !self.group.lanes().is_released(self.group.rank_of(member), ticket)? {
                 return Ok(false);
             }
             self.in_flight.pop();
@@ -247,12 +247,12 @@ impl Mailbox {
         Ok(true)
     }
 
-    /// Waits until all transfers are complete.
+    /// Waits until the mailbox is idle.
     pub fn drain(&mut self) -> Result<()> {
         self.ring();
         while let Some(&(member, ticket)) = self.in_flight.last() {
             let (lanes, rank) = (self.group.lanes(), self.group.rank_of(member));
-            self.group.wait(self.wait_for(member), || lanes.is_complete(rank, ticket))?;
+            self.group.wait(self.wait_for(member), || lanes.is_released(rank, ticket))?;
             self.in_flight.pop();
         }
         Ok(())

@@ -91,6 +91,7 @@ fn any_rank_killed_during_all_reduce_is_named() {
 #[test]
 fn any_rank_killed_during_all_reduce_is_named_through_a_link() {
     kill_each_rank(Transport::Link);
+    kill_each_rank(Transport::Tcp);
 }
 
 #[test]

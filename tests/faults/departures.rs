@@ -133,9 +133,9 @@ fn exiting_straight_after_the_last_call_spoils_it_for_nobody() {
 
 #[test]
 fn a_rank_that_exits_straight_after_a_barrier_loses_no_signal_on_a_link() {
-    for _ in 0..20 {
+    for transport in [Transport::Link, Transport::Tcp].repeat(20) {
         Ranks::new(3).run_unjoined(|| {
-            let world = Transport::Link.join();
+            let world = transport.join();
             world.barrier().unwrap();
             std::process::exit(0)
         });

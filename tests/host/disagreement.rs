@@ -41,7 +41,7 @@ fn for_each_case<C>(transport: Transport, cases: &[C], check: impl Fn(&Team, &C)
         Transport::Mapped => Ranks::new(SIZE).run(|world| {
             cases.iter().for_each(|case| check(&world.subset(0..SIZE).unwrap(), case));
         }),
-        Transport::Link => {
+        Transport::Link | Transport::Tcp => {
             for case in cases {
                 Ranks::new(SIZE).run_unjoined(|| check(&transport.join(), case));
             }

@@ -31,18 +31,24 @@ pub enum Transport {
     Mapped,
     /// Rank 1 is behind the test link, and the others map each other.
     Link,
+    /// The same with TCP, and no pidfd between rank 1 and the others.
+    Tcp,
 }
 
 impl Transport {
-    pub const ALL: [Self; 2] = [Self::Mapped, Self::Link];
+    pub const ALL: [Self; 3] = [Self::Mapped, Self::Link, Self::Tcp];
 
     pub fn hooks(self) -> Hooks {
-        if self == Self::Link { link_hooks(&[1]) } else { Hooks::default() }
+        match self {
+            Self::Mapped => Hooks::default(),
+            Self::Link => link_hooks(&[1]),
+            Self::Tcp => Hooks { link_only: own_rank() == 1, ..Hooks::default() },
+        }
     }
 
     pub fn join(self) -> World {
         let world = World::join(Config::new().hooks(self.hooks())).unwrap();
-        assert_eq!(world.link(), if self == Self::Link { "test" } else { "mapped" });
+        assert_eq!(world.link(), ["mapped", "test", "tcp"][self as usize]);
         world
     }
 }

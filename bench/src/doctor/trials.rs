@@ -16,13 +16,16 @@ const TIMEOUT_SECONDS: u64 = 30;
 type Override = fn(Config) -> Config;
 
 /// The variables that the library reads.
-const VARIABLES: [(&str, Override); 6] = [
+const VARIABLES: [(&str, Override); 9] = [
     ("SYMHEAP_DRIVER", |config| config.driver(DriverChoice::Auto)),
     ("SYMHEAP_LINK", |config| config.link(LinkChoice::Auto)),
     ("SYMHEAP_TIMEOUT", |config| config.timeout(Duration::from_secs(TIMEOUT_SECONDS))),
     ("SYMHEAP_HEAP_LIMIT", |config| config.heap_limit(64 << 20)),
     ("SYMHEAP_THREADS", |config| config.threads(1)),
     ("SYMHEAP_SIMD", |config| config.simd(Simd::Portable)),
+    ("SYMHEAP_TCP_INTERFACE", |config| config.tcp_interface("lo")),
+    ("SYMHEAP_TCP_ADDRESS", |config| config.tcp_address([127, 0, 0, 1].into())),
+    ("SYMHEAP_TCP_PORTS", |config| config.tcp_ports(0..=0)),
 ];
 
 /// Those of the launcher and of the peer benchmarks.

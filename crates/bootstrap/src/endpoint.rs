@@ -1,5 +1,5 @@
 use std::fmt;
-use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU16;
 
 use symheap_core::{Error, Fault, Result};
@@ -32,13 +32,21 @@ impl Endpoint {
     }
 
     /// Looks the host up. IPv4 goes first, so that ranks agree whatever order their resolvers use.
-    pub(crate) fn resolve(&self) -> Result<SocketAddr, Fault> {
+    pub fn resolve(&self) -> Result<SocketAddr, Fault> {
         let failed = |cause: &dyn fmt::Display| {
             let cause = format!("{cause}; give an address of rank 0's host (MASTER_ADDR)");
             Fault::new(format!("look up {:?}", self.host), cause)
         };
         let found = (self.host.as_str(), self.port).to_socket_addrs().map_err(|e| failed(&e))?;
         found.min_by_key(|address| address.ip()).ok_or_else(|| failed(&"it has no address"))
+    }
+
+    /// Whether the host, which resolves to `found`, is a name that other hosts resolve differently.
+    /// Debian and others map a machine's own name to 127.0.1.1.
+    pub fn is_own_name(&self, found: IpAddr) -> bool {
+        let host = self.host.to_ascii_lowercase();
+        let is_number = host.contains(':') || host.chars().all(|c| c.is_ascii_digit() || c == '.');
+        found.is_loopback() && !is_number && !host.contains("localhost") && host != "ip6-loopback"
     }
 }
 

@@ -80,7 +80,10 @@ pub enum Error {
     },
 
     /// A rank's process ended while others needed it.
-    #[error("rank {rank} died: its process ended while others needed it; see its output for why")]
+    #[error(
+        "rank {rank} died: its process ended, or its host fell silent, while others needed it; \
+         see its output for why"
+    )]
     Died {
         /// The rank that is gone.
         rank: Rank,

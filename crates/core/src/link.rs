@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::{Fault, MemoryKind, Rank, Span};
 
 /// A place in a peer's heap.
@@ -75,11 +77,23 @@ pub enum Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
 
+/// How a peer went, as its link saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It closed its link.
+    Left,
+    /// It called `exit`, or there is no telling.
+    Exited,
+    /// It was killed or crashed, or its host fell silent.
+    Killed,
+}
+
 /// Carries one-sided operations to heaps that cannot be mapped. No method waits for a peer.
 ///
 /// # Safety
 /// Requests to one peer must take effect in the order posted. A request may touch its local memory
-/// only until it is reported complete or its peer is cut, and on the peer only exposed memory.
+/// only until it is reported complete or released or its peer is cut, and on the peer only exposed
+/// memory.
 pub unsafe trait Link: Send + Sync {
     /// The name used by `--link`.
     fn name(&self) -> &'static str;
@@ -96,7 +110,7 @@ pub unsafe trait Link: Send + Sync {
     /// `span` stays mapped until `close` returns.
     unsafe fn expose(&self, at: Remote, span: Span) -> Result<(), Fault>;
 
-    /// Starts a request.
+    /// Starts a request. The link may hold it for a moment, to send it together with the next.
     ///
     /// # Safety
     /// Its local memory stays valid until the ticket completes or `peer` is cut.
@@ -104,6 +118,37 @@ pub unsafe trait Link: Send + Sync {
 
     /// Whether the request has taken effect on both sides.
     fn is_complete(&self, peer: Rank, ticket: Ticket) -> Result<bool, Fault>;
+
+    /// Whether the request is done with its local memory. A put may not have arrived yet.
+    fn is_released(&self, peer: Rank, ticket: Ticket) -> Result<bool, Fault> {
+        self.is_complete(peer, ticket)
+    }
+
+    /// Sends the requests that it holds.
+    fn flush(&self) {}
+
+    /// Does the link's work on the calling thread, after sleeping for up to `patience` if there is
+    /// none. The link advances without this too, but later.
+    fn progress(&self, patience: Duration) {
+        std::thread::sleep(patience);
+    }
+
+    /// Says that the caller will not call `progress` for a while.
+    fn hand_over(&self) {}
+
+    /// Makes sure that `endings` will list `peer`. Fails if that is cut off though it may be alive.
+    fn watch(&self, _peer: Rank) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Those of the peers used or watched that have gone, each after all that it sent has taken
+    /// effect. `None` from a link that cannot tell.
+    fn endings(&self) -> Option<Vec<(Rank, Ending)>> {
+        None
+    }
+
+    /// Tells the peers that this process is exiting in order.
+    fn announce_exit(&self) {}
 
     /// Gives up the unfinished requests to `peer`: none touches local memory after this returns.
     /// No later request to `peer` takes effect either, since it may depend on one that was lost.

@@ -1,12 +1,16 @@
 //! One rank's ways to every other rank of its world.
 
+mod link;
+
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use symheap_bootstrap::Liveness;
-use symheap_core::{Deadline, Driver, Error, Fault, Link, Rank, Request, Result, Ticket, Word};
+use symheap_core::{
+    Deadline, Driver, Ending, Error, Fault, Link, Rank, Request, Result, Ticket, Word,
+};
 use symheap_heap::{Block, Door, Exporter, Heap, PeerHeap, fetch_process};
 
 use crate::lease::Retired;
@@ -25,15 +29,14 @@ pub struct Card {
     nameplate: usize,
     /// `None` if the rank shares no memory.
     nonce: Option<u64>,
-    link: Vec<u8>,
 }
 
 /// How a rank's process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// It called `exit`, with any status.
+    /// It called `exit`, with any status, or there is no telling.
     Exited,
-    /// It was killed or crashed, or there is no telling.
+    /// It was killed or crashed, or its host fell silent.
     Killed,
 }
 
@@ -82,7 +85,6 @@ impl Lanes {
             limit: self.heap.limit(),
             nameplate: self.nameplate.block.offset(),
             nonce: (!link_only).then_some(self.nameplate.nonce),
-            link: self.linked.as_ref().map(|linked| linked.link.address()).unwrap_or_default(),
         }
     }
 
@@ -90,10 +92,6 @@ impl Lanes {
     /// ours, no more than `affordable` bytes are reserved.
     pub fn connect(&mut self, cards: &[Card], affordable: usize, deadline: Deadline) -> Result<()> {
         let rank = self.rank();
-        if let Some(linked) = &self.linked {
-            let addresses: Vec<_> = cards.iter().map(|card| card.link.clone()).collect();
-            linked.link.connect(&addresses).map_err(|fault| fault.on(rank))?;
-        }
         let shares_memory = cards[rank.index()].nonce.is_some();
         // Starting after our own rank keeps all from asking the same peer at once.
         for peer in (rank.index()..cards.len()).chain(0..rank.index()) {
@@ -116,7 +114,10 @@ impl Lanes {
         if peer == rank {
             return Ok(Lane::Own);
         }
-        let is_near = fetch_process(rank, peer, &card.door, &self.liveness, deadline)?;
+        // A link that sees deaths needs no descriptor for each process.
+        let is_watched = !(shares_memory && card.nonce.is_some()) && self.endings().is_some();
+        let is_near =
+            !is_watched && fetch_process(rank, peer, &card.door, &self.liveness, deadline)?;
         if is_near && shares_memory && card.nonce.is_some() {
             let door = card.door.clone();
             let heap = PeerHeap::new(&self.heap, peer, door, limit, self.liveness.clone())?;
@@ -236,19 +237,27 @@ impl Lanes {
 
     /// The ranks whose processes have ended, in the order in which that was seen.
     pub fn ended(&self) -> impl Iterator<Item = (Rank, Fate)> {
-        self.liveness.dead().into_iter().map(|rank| match self.lanes[rank.index()] {
+        let linked = self.endings().into_iter().flatten().map(|(rank, ending)| {
+            (rank, if ending == Ending::Killed { Fate::Killed } else { Fate::Exited })
+        });
+        let near = self.liveness.dead().into_iter().map(|rank| match self.lanes[rank.index()] {
             Lane::Mapped { nameplate, .. }
                 // SAFETY: a mapping outlives the process that it came from.
                 if unsafe { word_at(nameplate + nameplate::EXITED) }.load(Ordering::Acquire) != 0 =>
             {
                 (rank, Fate::Exited)
             }
+            Lane::Link(_) => (rank, Fate::Exited),
             _ => (rank, Fate::Killed),
-        })
+        });
+        near.chain(linked)
     }
 
     #[cold]
     fn blame(&self, peer: Rank, fault: Fault) -> Error {
+        if let Some(ending) = self.ending_of(peer) {
+            return ending;
+        }
         std::thread::sleep(DEATH_LAG);
         match self.liveness.dead().contains(&peer) {
             true => Error::Died { rank: peer },

@@ -44,6 +44,8 @@ impl Linked {
     /// Lets our last signals go out: they tell peers that we finished, or why not.
     pub fn settle(&self) {
         let (last, deadline) = (self.last().clone(), Deadline::after(SETTLING));
+        // Asking all first lets their answers travel side by side.
+        last.iter().for_each(|(&peer, &ticket)| _ = self.link.is_complete(peer, ticket));
         for (peer, ticket) in last {
             self.settles(peer, ticket, deadline);
         }
@@ -52,7 +54,7 @@ impl Linked {
     fn settles(&self, peer: Rank, ticket: Ticket, deadline: Deadline) -> bool {
         loop {
             match self.link.is_complete(peer, ticket) {
-                Ok(false) if !deadline.has_passed() => std::thread::sleep(POLL_EVERY),
+                Ok(false) if !deadline.has_passed() => self.link.progress(POLL_EVERY),
                 outcome => return outcome == Ok(true),
             }
         }

@@ -54,7 +54,10 @@ extern "C" fn mark_exited() {
     for plate in plates.iter().filter_map(Weak::upgrade) {
         if plate.block.heap().check_not_forked().is_ok() {
             plate.store(EXITED, 1);
-            plate.linked.iter().for_each(|linked| linked.settle());
+            if let Some(linked) = &plate.linked {
+                linked.settle();
+                linked.link.announce_exit();
+            }
         }
     }
 }

@@ -9,6 +9,8 @@ use symheap_core::{Error, Link, Result, named_enum, parse_bytes, parse_name, par
 use symheap_ops::plan::Plan;
 use symheap_simd::{Isa, Simd};
 
+use crate::world::TcpConfig;
+
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 named_enum! {
@@ -61,7 +63,8 @@ named_enum! {
 pub struct Config {
     meeting: Meeting,
     driver: Option<DriverChoice>,
-    link: Option<LinkChoice>,
+    pub(crate) link: Option<LinkChoice>,
+    pub(crate) tcp: TcpConfig,
     timeout: Option<Duration>,
     heap_limit: Option<usize>,
     threads: Option<usize>,
@@ -199,6 +202,20 @@ impl Config {
         Ok((identity, rendezvous))
     }
 
+    /// A place that all ranks can reach, if one is known. Its route is the default for TCP.
+    pub(crate) fn landmark(&self) -> Option<Endpoint> {
+        let at = |host: &str| Endpoint { host: host.to_owned(), port: 0, job: String::new() };
+        match &self.meeting {
+            Meeting::Address { address, .. } => Endpoint::parse(address).ok(),
+            Meeting::Launcher if variable("MASTER_ADDR").is_none() => Some(at("127.0.0.1")),
+            Meeting::Launcher => symheap_bootstrap::launched(&variable).ok()??.endpoint,
+            Meeting::Store { .. } if self.ranks_in_process.is_none() => {
+                variable("MASTER_ADDR").map(|host| at(host.trim().trim_matches(['[', ']'])))
+            }
+            Meeting::Store { .. } | Meeting::Alone => Some(at("127.0.0.1")),
+        }
+    }
+
     /// The timeout even if the other settings are wrong, so that peers can be told.
     pub(crate) fn settings(&self) -> (Duration, Result<Settings>) {
         let timeout = setting(self.timeout, "SYMHEAP_TIMEOUT", parse_seconds);
@@ -220,14 +237,6 @@ impl Config {
         })? {
             None | Some(DriverChoice::Auto | DriverChoice::Host) => {}
             Some(driver) => return missing(format!("the {driver} driver"), "the host driver"),
-        }
-        match setting(self.link, "SYMHEAP_LINK", |name, text| {
-            parse_name(name, text, LinkChoice::ALL)
-        })? {
-            None | Some(LinkChoice::Auto) => {}
-            Some(link) => {
-                return missing(format!("the {link} link"), "auto, with all ranks on one host");
-            }
         }
         let bad_threads = |text: &str| {
             Error::setting("SYMHEAP_THREADS", text, format!("a number from 1 to {MOST_THREADS}"))
@@ -254,7 +263,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 }
 
 /// What the program set, or else the variable. A blank one counts as unset.
-fn setting<T>(
+pub(crate) fn setting<T>(
     set: Option<T>,
     name: &str,
     parse: impl Fn(&str, &str) -> Result<T>,
@@ -268,6 +277,7 @@ impl fmt::Debug for Config {
         f.debug_struct("Config")
             .field("driver", &self.driver)
             .field("link", &self.link)
+            .field("tcp", &self.tcp)
             .field("timeout", &self.timeout)
             .field("heap_limit", &self.heap_limit)
             .field("threads", &self.threads)

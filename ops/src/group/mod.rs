@@ -3,6 +3,7 @@
 mod areas;
 mod failure;
 mod history;
+mod linked;
 mod wait;
 mod yielding;
 
@@ -116,9 +117,12 @@ impl Group {
         (self.me + 1..self.size()).chain(0..self.me)
     }
 
-    /// Wakes the sleeping threads of `members`, for the stores made so far.
+    /// Wakes the sleeping threads of `members`, for the stores made so far, and flushes the link.
     #[inline]
     pub fn ring(&self, members: impl IntoIterator<Item = usize>) {
+        if !self.layout.all_mapped {
+            self.lanes.flush();
+        }
         Doorbell::ring(members.into_iter().filter_map(|member| self.doorbell(member)));
     }
 

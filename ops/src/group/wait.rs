@@ -21,6 +21,10 @@ const LONGEST_NAP: Duration = Duration::from_millis(10);
 /// What a rank sent over a link may arrive a moment after its process has ended.
 const LINK_LAG: Duration = Duration::from_millis(100);
 
+fn nap(waited: Duration) -> Duration {
+    (waited / NAPS_PER_WAIT).clamp(SHORTEST_NAP, LONGEST_NAP)
+}
+
 /// Whose doing will end a wait.
 #[derive(Clone, Copy, Debug)]
 pub enum Awaited {
@@ -67,7 +71,9 @@ impl Vigil {
         is_ready: &mut dyn FnMut() -> Result<bool>,
     ) -> Result<bool> {
         let (waited, mut verdict) = (self.start.elapsed(), Ok(()));
-        if waited >= self.wait.timeout || waited >= self.inspected + YIELD_FOR {
+        if waited >= self.wait.timeout
+            || waited >= self.inspected + nap(self.inspected).max(YIELD_FOR)
+        {
             (self.inspected, verdict) = (waited, group.inspect(self.wait, waited));
         }
         // Asked last, as the peer may have done its part just before it went.
@@ -83,14 +89,17 @@ impl Group {
             if is_ready()? {
                 return Ok(());
             }
+            self.poll_link();
             std::hint::spin_loop();
         }
         self.wait_long(wait, &mut is_ready)
     }
 
     fn wait_long(&self, wait: Wait, is_ready: &mut dyn FnMut() -> Result<bool>) -> Result<()> {
-        let mut vigil = Vigil::new(wait);
-        while !(vigil.look(self, is_ready)? || self.pause(vigil.start.elapsed(), is_ready)?) {}
+        let (mut vigil, on_link) = (Vigil::new(wait), self.awaits_link(wait.awaited));
+        while !(vigil.look(self, is_ready)?
+            || self.rest(vigil.start.elapsed(), on_link, is_ready)?)
+        {}
         Ok(())
     }
 
@@ -105,13 +114,29 @@ impl Group {
         waited: Duration,
         is_ready: &mut dyn FnMut() -> Result<bool>,
     ) -> Result<bool> {
+        self.rest(waited, false, is_ready)
+    }
+
+    /// A thread can sleep on the link or on its doorbell, but not on both.
+    fn rest(
+        &self,
+        waited: Duration,
+        on_link: bool,
+        is_ready: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<bool> {
         let may_yield = waited < YIELD_FOR && self.yielding.is_cheap();
         match self.doorbell(self.me).filter(|_| !may_yield) {
+            Some(_) if on_link => {
+                self.lanes.progress(nap(waited));
+                is_ready()
+            }
             Some(doorbell) => {
-                doorbell.sleep((waited / NAPS_PER_WAIT).clamp(SHORTEST_NAP, LONGEST_NAP), is_ready)
+                self.lanes.hand_over();
+                doorbell.sleep(nap(waited), is_ready)
             }
             None => {
                 self.yielding.yield_now();
+                self.poll_link();
                 is_ready()
             }
         }
@@ -146,6 +171,7 @@ impl Group {
     /// A member that is gone though the wait needs it, or that was killed. A death comes first,
     /// since others may have left because of it.
     pub(super) fn departure(&self, awaited: Awaited, sequence: u64) -> Option<Error> {
+        let watched = self.watch(awaited);
         let member_of = |rank| self.members.iter().position(|member| member.rank == rank);
         let mut ended: Vec<_> = (self.lanes.ended())
             .filter_map(|(rank, fate)| Some((member_of(rank)?, fate)))
@@ -169,15 +195,15 @@ impl Group {
         let minds_any_kill = !matches!(awaited, Awaited::InCall(_) | Awaited::Only(_));
         for &(member, fate) in &ended {
             let is_mapped = self.members[member].address.is_some();
-            if is_needed(member) || (minds_any_kill && is_mapped && fate == Fate::Killed) {
-                if !is_mapped {
+            if is_needed(member) || (minds_any_kill && fate == Fate::Killed) {
+                if !is_mapped && self.lanes.liveness().dead().contains(&self.rank_of(member)) {
                     std::thread::sleep(LINK_LAG);
                 }
                 return Some(Error::Died { rank: self.rank_of(member) });
             }
         }
-        let left = self.peers().find(|&member| is_gone(member) && is_needed(member))?;
-        Some(Error::Left { rank: self.rank_of(left) })
+        let left = self.peers().find(|&member| is_gone(member) && is_needed(member));
+        left.map(|left| Error::Left { rank: self.rank_of(left) }).or(watched.err())
     }
 
     /// In a call, the members that have not started it, whichever of them we happen to wait for.

@@ -213,7 +213,10 @@ impl<T: Element> Window<T> {
         if let Some(request) = signal {
             // SAFETY: the word lies within its window.
             in_flight = unsafe { self.team.post_request(operation, member, request) }?;
-            self.team.group().ring([member]);
+            // A link is left to send these together with the landing's question.
+            if in_flight.is_none() {
+                self.team.group().ring([member]);
+            }
         }
         Ok(in_flight)
     }

@@ -13,6 +13,7 @@ use symheap_lanes::Lanes;
 use symheap_ops::{Areas, Layout, Options};
 
 use super::cores::Cores;
+use super::network::Network;
 use crate::config::{Config, Settings};
 use crate::team::{Context, Team, form_group};
 
@@ -68,10 +69,12 @@ pub fn join(config: &Config) -> Result<Team> {
     let mut meeting = Meeting { rank, rendezvous, timeout };
 
     let opened = settings.and_then(|settings| Ok((open(config, &identity, &settings)?, settings)));
-    let card = |(lanes, _): &(Lanes, _)| (lanes.card(config.hooks.link_only), Cores::own());
+    let card = |((lanes, network), _): &((Lanes, Network), _)| {
+        (lanes.card(network.carries_all), Cores::own())
+    };
     let all = meeting.all_gather(opened.as_ref().map(card).map_err(Error::clone), None)?;
     let (cards, cores): (Vec<_>, Vec<_>) = all.into_iter().unzip();
-    let (mut lanes, settings) = opened?;
+    let ((mut lanes, network), settings) = opened?;
 
     let usable = std::thread::available_parallelism().map_or(1, usize::from);
     let share = cores[rank.index()].share(&cores, usable);
@@ -92,6 +95,7 @@ pub fn join(config: &Config) -> Result<Team> {
     let lanes = Arc::new(lanes);
     let everyone: Vec<Rank> = (0..size).map(Rank::new).collect();
     let all_mapped = domains.iter().all(|&domain| domain == domains[0]);
+    network.start(&lanes, all_mapped, &mut |it| meeting.all_gather(it, Some(lanes.liveness())))?;
     let layout = Layout { size, all_mapped, crowded: crowded.contains(&true) };
     let mut form = |areas| {
         let exchange = |mine| meeting.all_gather(mine, Some(lanes.liveness()));
@@ -107,14 +111,15 @@ pub fn join(config: &Config) -> Result<Team> {
     Ok(Team::new(Arc::new(Context::new(lobby, domains, options)), group, 0, settings.timeout))
 }
 
-fn open(config: &Config, identity: &Identity, settings: &Settings) -> Result<Lanes> {
+fn open(config: &Config, identity: &Identity, settings: &Settings) -> Result<(Lanes, Network)> {
+    let network = Network::new(config, identity.rank, config.landmark())?;
     let driver = HostDriver::new().map_err(|fault| fault.on(identity.rank))?;
     let default = || DEFAULT_HEAP_LIMIT.min(affordable(config, identity.size));
     let limit = settings.heap_limit.unwrap_or_else(default);
     if limit > ADDRESS_BUDGET {
         return Err(Error::setting("SYMHEAP_HEAP_LIMIT", limit, "at most 32T"));
     }
-    Lanes::open(identity.rank, Arc::new(driver), config.hooks.link.clone(), limit)
+    Ok((Lanes::open(identity.rank, Arc::new(driver), network.link.clone(), limit)?, network))
 }
 
 /// The address space that this process can spare for each of `size` heaps.

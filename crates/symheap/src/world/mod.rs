@@ -2,6 +2,9 @@
 
 mod cores;
 mod join;
+mod network;
+#[cfg_attr(not(feature = "tcp"), path = "no_tcp.rs")]
+mod tcp;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -11,6 +14,8 @@ use symheap_core::{Error, Fault, Rank, Result};
 use symheap_simd::Simd;
 
 use crate::{Config, Team};
+
+pub(crate) use network::TcpConfig;
 
 /// This rank's membership of a job. It dereferences to the [`Team`] of all ranks.
 ///

@@ -52,7 +52,9 @@ impl Hub {
 
     fn open(&mut self) -> Result<()> {
         let hello = Hello::new(&self.identity, &self.endpoint)?;
-        let lobby = self.endpoint.resolve().and_then(|address| Lobby::open(address, hello));
+        let lobby = self.endpoint.resolve().and_then(|address| {
+            Lobby::open(address, self.endpoint.is_own_name(address.ip()), hello)
+        });
         self.lobby = Some(lobby.map_err(own)?);
         Ok(())
     }

@@ -23,8 +23,12 @@ pub(super) struct Lobby {
 }
 
 impl Lobby {
-    pub(super) fn open(address: SocketAddr, hello: Hello) -> Result<Self, Fault> {
-        let listener = Socket::listening(listening_address(address))?;
+    pub(super) fn open(
+        address: SocketAddr,
+        is_own_name: bool,
+        hello: Hello,
+    ) -> Result<Self, Fault> {
+        let listener = Socket::listening(listening_address(address, is_own_name))?;
         Ok(Self { listener, hello, unknown: Vec::new(), out_of_descriptors: false })
     }
 
@@ -84,9 +88,9 @@ impl Lobby {
 }
 
 /// A job on loopback stays there. Any other address may be a translated one that we cannot bind.
-fn listening_address(address: SocketAddr) -> SocketAddr {
+fn listening_address(address: SocketAddr, is_own_name: bool) -> SocketAddr {
     match address {
-        _ if address.ip().to_canonical().is_loopback() => address,
+        _ if address.ip().to_canonical().is_loopback() && !is_own_name => address,
         SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, address.port()).into(),
         SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, address.port()).into(),
     }
@@ -104,7 +108,7 @@ mod tests {
             ("192.0.2.1:7", "0.0.0.0:7"),
             ("[2001:db8::1]:7", "[::]:7"),
         ] {
-            assert_eq!(listening_address(given.parse().unwrap()).to_string(), bound);
+            assert_eq!(listening_address(given.parse().unwrap(), false).to_string(), bound);
         }
     }
 }

@@ -1,0 +1,78 @@
+//! Data arrives, whatever its size and wherever the ranks are.
+
+use symheap::{Signal, World};
+use symheap_cli::check;
+
+use crate::hosts::Hosts;
+use crate::over_tcp;
+use crate::support::{board, own_rank};
+
+fn check_across(count: usize, places: &[usize]) {
+    Hosts::new(count).ranks(places).run(|world| {
+        let window = world.window::<u8>(1).unwrap();
+        for (peer, &host) in places.iter().enumerate() {
+            assert_eq!(window.peer_ptr(peer).unwrap().is_some(), host == places[own_rank()]);
+        }
+        assert_eq!(world.link(), "tcp");
+        let outcomes = check::run(&world, &mut |_| {}).unwrap();
+        let failed: Vec<_> = outcomes.iter().filter(|outcome| outcome.failures > 0).collect();
+        assert!(failed.is_empty(), "{failed:#?}");
+    });
+}
+
+#[test]
+fn check_passes_across_two_hosts() {
+    check_across(2, &[0, 0, 1]);
+}
+
+#[test]
+fn check_passes_across_three_hosts_with_ranks_dealt_in_turn() {
+    check_across(3, &[0, 1, 2, 0]);
+}
+
+#[test]
+fn one_sided_operations_need_nothing_of_their_target() {
+    over_tcp(2).run(|world| {
+        let window = world.window::<u64>(3).unwrap();
+        world.barrier().unwrap();
+        if own_rank() == 0 {
+            window.put_signal(1, 0, &[5], Signal::set(&window, 1, 6)).unwrap();
+            assert_eq!(window.fetch_add(1, 2, 7), Ok(0));
+            let mut all = [0; 3];
+            window.get(1, 0, &mut all).unwrap();
+            assert_eq!(all, [5, 6, 7]);
+            board::post("done", "");
+        }
+        board::wait_for("done");
+    });
+}
+
+const BYTES: usize = (1 << 31) + 5;
+
+/// Byte `i` of rank `r`'s block is `(i + r) mod 251`. This is a whole number of periods.
+fn pattern(rank: usize) -> Vec<u8> {
+    (0..251 << 10).map(|index| ((index + rank) % 251) as u8).collect()
+}
+
+fn fill(block: &mut [u8], pattern: &[u8]) {
+    block.chunks_mut(pattern.len()).for_each(|it| it.copy_from_slice(&pattern[..it.len()]));
+}
+
+fn first_wrong_chunk(block: &[u8], pattern: &[u8]) -> Option<usize> {
+    block.chunks(pattern.len()).position(|chunk| chunk != &pattern[..chunk.len()])
+}
+
+#[test]
+fn every_byte_of_more_than_2_gib_arrives() {
+    over_tcp(2).exclusive().run(|world: World| {
+        let (patterns, mut memory) = ([0, 1].map(pattern), vec![0; 2 * BYTES]);
+        fill(&mut memory[own_rank() * BYTES..][..BYTES], &patterns[own_rank()]);
+        world.all_gather_in_place(&mut memory).unwrap();
+        for (block, pattern) in memory.chunks(BYTES).zip(&patterns) {
+            assert_eq!(first_wrong_chunk(block, pattern), None);
+        }
+        let own = &mut memory[own_rank() * BYTES..][..BYTES];
+        world.broadcast_in_place(own, 0).unwrap();
+        assert_eq!(first_wrong_chunk(own, &patterns[0]), None);
+    });
+}
