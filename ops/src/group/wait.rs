@@ -10,6 +10,9 @@ use super::Group;
 /// Some microseconds: the time within which a running peer usually answers.
 const SPINS: usize = 512;
 
+/// As long, where each spin asks the kernel for the link's news.
+const LINK_SPINS: usize = 32;
+
 /// Sleeping and waking cost tens of microseconds, which is little only beside a wait this long.
 const YIELD_FOR: Duration = Duration::from_millis(1);
 
@@ -85,7 +88,8 @@ impl Group {
     /// Waits until `is_ready`. An error does not fail the team: that is for the caller to decide.
     #[inline]
     pub fn wait(&self, wait: Wait, mut is_ready: impl FnMut() -> Result<bool>) -> Result<()> {
-        for _ in 0..if self.layout.crowded { 1 } else { SPINS } {
+        let spins = if self.layout.all_mapped { SPINS } else { LINK_SPINS };
+        for _ in 0..if self.layout.crowded { 1 } else { spins } {
             if is_ready()? {
                 return Ok(());
             }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use symheap_bootstrap::Endpoint;
-use symheap_core::{Error, Link, Rank, Result, parse_name};
+use symheap_core::{Error, Link, Rank, Result, decode_error, parse_name};
 use symheap_lanes::Lanes;
 
 use super::tcp::Tcp;
@@ -13,6 +13,7 @@ use crate::config::{Config, LinkChoice, setting};
 
 /// What a [`Config`] says about TCP.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(not(feature = "tcp"), allow(dead_code, reason = "only the link reads it"))]
 pub struct TcpConfig {
     pub interface: Option<String>,
     pub address: Option<IpAddr>,
@@ -84,6 +85,10 @@ impl Network {
         let mut others = (rank.index()..addresses.len()).chain(0..rank.index()).map(Rank::new);
         let next = others.find(|&peer| !lanes.is_mapped(peer));
         let reached = self.tcp.as_ref().zip(next).map_or(Ok(()), |(tcp, next)| tcp.try_out(next));
-        exchange(reached.map(|()| Vec::new()).map_err(|it| it.on(rank))).map(drop)
+        // A failure goes as a value, so that its rank listens until all have tried.
+        let report = reached.err().map(|fault| postcard::to_stdvec(&fault.on(rank)));
+        let reports = exchange(Ok(report.and_then(Result::ok).unwrap_or_default()))?;
+        let failure = reports.iter().enumerate().find(|(_, report)| !report.is_empty());
+        failure.map_or(Ok(()), |(sender, report)| Err(decode_error(Rank::new(sender), report)))
     }
 }
