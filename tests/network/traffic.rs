@@ -1,5 +1,6 @@
 //! Data arrives, whatever its size and wherever the ranks are.
 
+use rustix::mm::{Advice, madvise};
 use symheap::{Signal, World};
 use symheap_cli::check;
 
@@ -54,6 +55,16 @@ fn pattern(rank: usize) -> Vec<u8> {
     (0..251 << 10).map(|index| ((index + rank) % 251) as u8).collect()
 }
 
+/// In huge pages if there are any, since page faults would take most of the test's time.
+fn zeroes(bytes: usize) -> Vec<u8> {
+    let mut memory = vec![0_u8; bytes];
+    let skipped = memory.as_ptr().align_offset(rustix::param::page_size());
+    let pages = &mut memory[skipped..];
+    // SAFETY: the advice changes no contents.
+    let _ = unsafe { madvise(pages.as_mut_ptr().cast(), pages.len(), Advice::LinuxHugepage) };
+    memory
+}
+
 fn fill(block: &mut [u8], pattern: &[u8]) {
     block.chunks_mut(pattern.len()).for_each(|it| it.copy_from_slice(&pattern[..it.len()]));
 }
@@ -65,7 +76,7 @@ fn first_wrong_chunk(block: &[u8], pattern: &[u8]) -> Option<usize> {
 #[test]
 fn every_byte_of_more_than_2_gib_arrives() {
     over_tcp(2).exclusive().run(|world: World| {
-        let (patterns, mut memory) = ([0, 1].map(pattern), vec![0; 2 * BYTES]);
+        let (patterns, mut memory) = ([0, 1].map(pattern), zeroes(2 * BYTES));
         fill(&mut memory[own_rank() * BYTES..][..BYTES], &patterns[own_rank()]);
         world.all_gather_in_place(&mut memory).unwrap();
         for (block, pattern) in memory.chunks(BYTES).zip(&patterns) {
