@@ -70,9 +70,10 @@ impl End {
 
 #[test]
 fn two_ranks_that_flood_each_other_finish_and_no_put_overtakes_a_get() {
+    type Memory = (Vec<u8>, Vec<u8>, Vec<u64>);
     let ends = pair(HEAP);
     let mut memory = [0, 1].map(|_| (vec![0_u8; HEAP], vec![9_u8; HEAP], vec![0_u64; 5000]));
-    let flood = |(end, (old, new, counts)): (&End, &mut (Vec<u8>, Vec<u8>, Vec<u64>))| {
+    let flood = |(end, (old, new, counts)): (&End, &mut Memory)| {
         end.post(Request::Get { from: at(0), to: span(old) });
         end.post(Request::Put { from: span(new), to: at(0) });
         end.post(Request::Signal { to: at(0), value: 0 });
