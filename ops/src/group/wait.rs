@@ -10,8 +10,8 @@ use super::Group;
 /// Some microseconds: the time within which a running peer usually answers.
 const SPINS: usize = 512;
 
-/// As long, where each spin asks the kernel for the link's news.
-const LINK_SPINS: usize = 32;
+/// Fewer, where each spin asks the kernel for the link's news.
+const LINK_SPINS: usize = 64;
 
 /// Sleeping and waking cost tens of microseconds, which is little only beside a wait this long.
 const YIELD_FOR: Duration = Duration::from_millis(1);
@@ -88,15 +88,20 @@ impl Group {
     /// Waits until `is_ready`. An error does not fail the team: that is for the caller to decide.
     #[inline]
     pub fn wait(&self, wait: Wait, mut is_ready: impl FnMut() -> Result<bool>) -> Result<()> {
+        if self.spin(&mut is_ready)? { Ok(()) } else { self.wait_long(wait, &mut is_ready) }
+    }
+
+    #[inline]
+    fn spin(&self, mut is_ready: impl FnMut() -> Result<bool>) -> Result<bool> {
         let spins = if self.layout.all_mapped { SPINS } else { LINK_SPINS };
         for _ in 0..if self.layout.crowded { 1 } else { spins } {
             if is_ready()? {
-                return Ok(());
+                return Ok(true);
             }
             self.poll_link();
             std::hint::spin_loop();
         }
-        self.wait_long(wait, &mut is_ready)
+        Ok(false)
     }
 
     fn wait_long(&self, wait: Wait, is_ready: &mut dyn FnMut() -> Result<bool>) -> Result<()> {
@@ -132,7 +137,8 @@ impl Group {
         match self.doorbell(self.me).filter(|_| !may_yield) {
             Some(_) if on_link => {
                 self.lanes.progress(nap(waited));
-                is_ready()
+                // A peer that was just served often has its next request on the way.
+                self.spin(is_ready)
             }
             Some(doorbell) => {
                 self.lanes.hand_over();
