@@ -79,6 +79,7 @@ pub fn sharing(program: &Program) -> Finding {
     for name in VARIABLES.iter().map(|(name, _)| *name).chain(["RANK", "WORLD_SIZE"]) {
         bench.env_remove(name);
     }
+    symheap::Launcher::detach(&mut bench);
     let output = bench.output().map_err(|error| format!("cannot start the ranks: {error}"));
     let detail = output.and_then(|output| {
         let row: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();

@@ -1,8 +1,22 @@
 use std::fmt;
-use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU16;
 
 use symheap_core::{Error, Fault, Result};
+
+use crate::socket::Reach;
+
+/// How many hosts a job's ranks are on, as far as its launcher tells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Hosts {
+    /// It does not tell.
+    #[default]
+    Unknown,
+    /// All ranks are on this host.
+    One,
+    /// Some ranks are on other hosts.
+    Several,
+}
 
 /// Where the ranks of a job meet: an address of rank 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +27,8 @@ pub struct Endpoint {
     pub port: u16,
     /// The job's name, which may be empty. Ranks of another job are turned away.
     pub job: String,
+    /// Whether other hosts have to reach it.
+    pub hosts: Hosts,
 }
 
 impl Endpoint {
@@ -22,7 +38,9 @@ impl Endpoint {
         // Without brackets, what follows the last colon of an IPv6 address is not a port.
         let parts = parts.filter(|(host, _)| host.starts_with('[') || !host.contains(':'));
         match parts.map(|(host, port)| (parse_host(host), parse_port(port))) {
-            Some((Some(host), Some(port))) => Ok(Self { host, port, job: String::new() }),
+            Some((Some(host), Some(port))) => {
+                Ok(Self { host, port, job: String::new(), hosts: Hosts::Unknown })
+            }
             _ => Err(Error::setting(
                 "the address",
                 address,
@@ -39,6 +57,20 @@ impl Endpoint {
         };
         let found = (self.host.as_str(), self.port).to_socket_addrs().map_err(|e| failed(&e))?;
         found.min_by_key(|address| address.ip()).ok_or_else(|| failed(&"it has no address"))
+    }
+
+    /// Where rank 0 must listen to be found at this host.
+    pub(crate) fn reach(&self) -> Result<Reach, Fault> {
+        // Many hosts look their own name up as 127.0.1.1, while the others find the real address.
+        let means_loopback = self.host.parse::<IpAddr>().is_ok()
+            || self.host.trim_end_matches('.').eq_ignore_ascii_case("localhost");
+        if self.hosts == Hosts::Several {
+            return Ok(Reach::Everywhere);
+        }
+        let ip = self.resolve()?.ip();
+        // An address beyond loopback may be a translated one that we cannot bind.
+        let stays = ip.to_canonical().is_loopback() && (means_loopback || self.hosts == Hosts::One);
+        Ok(if stays { Reach::Only(ip) } else { Reach::Everywhere })
     }
 }
 
@@ -61,4 +93,30 @@ pub(crate) fn parse_host(text: &str) -> Option<String> {
 
 pub(crate) fn parse_port(text: &str) -> Option<u16> {
     text.parse().ok().map(NonZeroU16::get)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rank_0_stays_on_loopback_only_if_no_other_host_needs_it() {
+        let only = |ip: &str| Reach::Only(ip.parse().unwrap());
+        // A name to symheap, which every resolver reads as 127.0.1.1.
+        let own_name = "127.257";
+        for (host, hosts, reach) in [
+            ("127.0.0.2", Hosts::Unknown, only("127.0.0.2")),
+            ("::1", Hosts::Unknown, only("::1")),
+            ("localhost", Hosts::Unknown, only("127.0.0.1")),
+            ("localhost", Hosts::Several, Reach::Everywhere),
+            (own_name, Hosts::One, only("127.0.1.1")),
+            (own_name, Hosts::Unknown, Reach::Everywhere),
+            (own_name, Hosts::Several, Reach::Everywhere),
+            ("192.0.2.1", Hosts::One, Reach::Everywhere),
+            ("2001:db8::1", Hosts::Unknown, Reach::Everywhere),
+        ] {
+            let endpoint = Endpoint { host: host.into(), port: 7, job: String::new(), hosts };
+            assert_eq!(endpoint.reach(), Ok(reach), "{host} with {hosts:?}");
+        }
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! Internal: use the `symheap` crate, which re-exports the stores and the launcher.
 
+mod dial;
 mod endpoint;
 mod environment;
 mod fork;
@@ -11,9 +12,10 @@ mod liveness;
 mod rendezvous;
 mod socket;
 mod store;
+mod venue;
 mod wait;
 
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, Hosts};
 pub use environment::{Launched, launched};
 pub use fork::ForkGuard;
 pub use identity::Identity;
@@ -21,3 +23,4 @@ pub use launcher::{Job, Launcher, Signaller};
 pub use liveness::Liveness;
 pub use rendezvous::{MAX_VALUE_BYTES, Rendezvous, alone, over_store, over_tcp};
 pub use store::{MemoryStore, Store};
+pub use venue::{Pmi, Venue};

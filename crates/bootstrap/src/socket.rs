@@ -1,14 +1,46 @@
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::io::{self, Errno};
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
-use symheap_core::Fault;
+use symheap_core::{Context, Fault};
 
 use crate::ForkGuard;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// The addresses on which a listener can be called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Only(IpAddr),
+    /// Over IPv4 and IPv6, since another host may look our name up as either.
+    Everywhere,
+}
+
+impl Reach {
+    pub(crate) const LOOPBACK: Self = Self::Only(IpAddr::V4(Ipv4Addr::LOCALHOST));
+
+    /// Holds `port`, or a free one for 0, without listening: the kernel offers it to nobody else.
+    pub(crate) fn bind(self, port: u16) -> Result<Socket, Fault> {
+        let bind = |address: SocketAddr| {
+            let socket = Socket::new(address)?;
+            if address.is_ipv6() {
+                sockopt::set_ipv6_v6only(&socket, false)?;
+            }
+            net::bind(&socket, &address).map(|()| socket)
+        };
+        let address = match self {
+            Self::Only(ip) => (ip, port).into(),
+            Self::Everywhere => match bind((Ipv6Addr::UNSPECIFIED, port).into()) {
+                Ok(socket) => return Ok(socket),
+                // IPv6 may be switched off.
+                Err(_) => (Ipv4Addr::UNSPECIFIED, port).into(),
+            },
+        };
+        bind(address).map_err(|errno| cannot_listen(address, errno))
+    }
+}
 
 /// A non-blocking TCP socket that ends when dropped, even if a forked child holds a copy.
 #[derive(Debug)]
@@ -28,18 +60,11 @@ impl Socket {
         Ok(Self { fd, owner: ForkGuard::new() })
     }
 
-    /// Holds `address` without listening: the kernel offers its port to nobody else.
-    pub(crate) fn bound(address: SocketAddr) -> Result<Self, Fault> {
-        let socket = Self::new(address).map_err(|errno| cannot_listen(address, errno))?;
-        net::bind(&socket, &address).map_err(|errno| cannot_listen(address, errno))?;
-        Ok(socket)
-    }
-
-    pub(crate) fn listening(address: SocketAddr) -> Result<Self, Fault> {
-        let socket = Self::bound(address)?;
+    pub(crate) fn listen(self) -> Result<Self, Fault> {
+        let address = self.local_address().action("listen")?;
         // The kernel cuts the backlog down to its own limit.
-        net::listen(&socket, i32::MAX).map_err(|errno| cannot_listen(address, errno))?;
-        Ok(socket)
+        net::listen(&self, i32::MAX).map_err(|errno| cannot_listen(address, errno))?;
+        Ok(self)
     }
 
     pub(crate) fn accept(&self) -> io::Result<Self> {

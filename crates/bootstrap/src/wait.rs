@@ -9,6 +9,10 @@ use symheap_core::{Context, Deadline, Fault};
 /// The longest that a wait goes without looking at what cannot wake it.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
 
+/// How long a peer has to answer before it counts as missing. On a crowded host it can go a second
+/// without being run.
+pub(crate) const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
+
 /// Sleeps until a socket is ready, and says whether one is. A signal may end the sleep early.
 pub(crate) fn until_ready(sockets: &mut [PollFd], timeout: Duration) -> Result<bool, Fault> {
     // A timeout too long to express is as good as none.
@@ -29,7 +33,12 @@ impl Backoff {
     }
 
     pub(crate) fn pause(&self, deadline: Deadline) {
+        std::thread::sleep(self.next(deadline));
+    }
+
+    /// How long a pause would be now.
+    pub(crate) fn next(&self, deadline: Deadline) -> Duration {
         let pause = (self.start.elapsed() / 4).clamp(Duration::from_micros(200), TICK);
-        std::thread::sleep(pause.min(deadline.remaining()));
+        pause.min(deadline.remaining())
     }
 }

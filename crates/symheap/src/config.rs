@@ -111,8 +111,8 @@ pub(crate) struct Settings {
 }
 
 impl Config {
-    /// Nothing set. The rank then comes from `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT`;
-    /// without those, the world has one rank.
+    /// Nothing set. The rank then comes from the launcher: `symheap run`, torchrun, srun or mpirun.
+    /// Without one, the world has one rank.
     pub fn new() -> Self {
         Self::default()
     }
@@ -179,7 +179,7 @@ impl Config {
     pub(crate) fn rendezvous(&self) -> Result<(Identity, Box<dyn Rendezvous>)> {
         let (identity, endpoint) = match &self.meeting {
             Meeting::Launcher => match symheap_bootstrap::launched(&variable)? {
-                Some(launched) => (launched.identity, launched.endpoint),
+                Some(launched) => return Ok((launched.identity.clone(), launched.rendezvous())),
                 None => (Identity::new(0, 1)?, None),
             },
             Meeting::Alone => (Identity::new(0, 1)?, None),

@@ -5,7 +5,6 @@ mod cores;
 mod job;
 mod supervisor;
 
-use std::net::Ipv4Addr;
 use std::process::Command;
 
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -13,8 +12,11 @@ use symheap_core::{Context, Error, Fault, Rank, Result};
 
 pub use job::{Job, Signaller};
 
-use crate::environment::{JOB, MASTER_ADDR, MASTER_PORT, RANK, WORLD_SIZE};
-use crate::socket::Socket;
+use crate::environment::{
+    AGENT_STORE, JOB, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR, MASTER_PORT, RANK, WORLD_SIZE,
+    rank_variables,
+};
+use crate::socket::Reach;
 
 const MAX_LOCAL_RANKS: usize = 4096;
 
@@ -76,7 +78,7 @@ impl Launcher {
             let expected = format!("a number from 1 to {MAX_LOCAL_RANKS}");
             return Err(Error::setting("the number of ranks", self.ranks, expected));
         }
-        let reservation = Socket::bound((Ipv4Addr::LOCALHOST, self.port).into()).map_err(own)?;
+        let reservation = Reach::LOOPBACK.bind(self.port).map_err(own)?;
         let address = reservation.local_address().action("find a free port").map_err(own)?;
         let job = random_name().map_err(own)?;
         let cores = self.bind_cores.then(cores::allowed).transpose().map_err(own)?;
@@ -84,20 +86,28 @@ impl Launcher {
         let commands = (0..self.ranks).map(|rank| {
             let mut command = command(Rank::new(rank));
             command
-                .envs([RANK, "LOCAL_RANK"].map(|name| (name, rank.to_string())))
-                .envs([WORLD_SIZE, "LOCAL_WORLD_SIZE"].map(|name| (name, self.ranks.to_string())))
+                .envs([RANK, LOCAL_RANK].map(|name| (name, rank.to_string())))
+                .envs([WORLD_SIZE, LOCAL_WORLD_SIZE].map(|name| (name, self.ranks.to_string())))
                 .env(MASTER_ADDR, address.ip().to_string())
                 .env(MASTER_PORT, address.port().to_string())
-                .env(JOB, &job);
+                .env(JOB, &job)
+                .env_remove(AGENT_STORE);
             let share = cores.as_ref().map(|cores| cores::share(cores, rank, self.ranks));
             child::prepare(&mut command, share);
             command
         });
         Job::start(commands.collect(), self.keep_going, reservation)
     }
+
+    /// Keeps `command` from taking itself for a rank of the job that started this process.
+    pub fn detach(command: &mut Command) {
+        for name in rank_variables() {
+            command.env_remove(name);
+        }
+    }
 }
 
-fn random_name() -> Result<String, Fault> {
+pub(crate) fn random_name() -> Result<String, Fault> {
     let mut bytes = [0; 16];
     getrandom(&mut bytes, GetRandomFlags::empty()).action("draw a name for the job")?;
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))

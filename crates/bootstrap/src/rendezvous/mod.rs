@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use symheap_core::{Deadline, Error, Rank, Result, decode_error, encode_error};
 
-use crate::{Endpoint, Identity, Liveness, Store};
+use crate::{Endpoint, Identity, Liveness, Store, Venue};
 
 /// The longest value that a rank may give to [`Rendezvous::all_gather`].
 pub const MAX_VALUE_BYTES: usize = 64 << 10;
@@ -49,10 +49,15 @@ pub fn alone() -> Box<dyn Rendezvous> {
 
 /// Meets at `endpoint`, where rank 0 listens during its first round until all have come.
 pub fn over_tcp(identity: &Identity, endpoint: &Endpoint) -> Box<dyn Rendezvous> {
+    at_venue(identity, &Venue::Address(endpoint.clone()))
+}
+
+/// As [`over_tcp`], at an address that the ranks may have to find out first.
+pub(crate) fn at_venue(identity: &Identity, venue: &Venue) -> Box<dyn Rendezvous> {
     match identity.rank {
         _ if identity.size == 1 => alone(),
-        HUB => checked(HUB, tcp::Hub::new(identity, endpoint)),
-        rank => checked(rank, tcp::Spoke::new(identity, endpoint)),
+        HUB => checked(HUB, tcp::Hub::new(identity, venue.guide(identity))),
+        rank => checked(rank, tcp::Spoke::new(identity, venue.guide(identity))),
     }
 }
 

@@ -1,13 +1,10 @@
-use symheap_bootstrap::{Endpoint, Identity, Launched, launched};
-use symheap_core::{Error, MAX_RANKS, Result};
+use symheap_bootstrap::{Endpoint, Hosts, Identity, Launched, Venue};
+use symheap_core::{Error, MAX_RANKS};
+
+use crate::support::read;
 
 const JOB: [(&str, &str); 4] =
     [("RANK", "1"), ("WORLD_SIZE", "4"), ("MASTER_ADDR", "node7"), ("MASTER_PORT", "29500")];
-
-/// The last value given for a name counts.
-fn read(variables: &[(&str, &str)]) -> Result<Option<Launched>> {
-    launched(&|name| variables.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
-}
 
 #[test]
 fn values_are_read_as_people_type_them() {
@@ -18,11 +15,10 @@ fn values_are_read_as_people_type_them() {
         ("MASTER_PORT", "\t80"),
         ("SYMHEAP_JOB", "train\r"),
     ];
-    let endpoint = Some(Endpoint { host: "::1".into(), port: 80, job: "train".into() });
-    assert_eq!(
-        read(&typed),
-        Ok(Some(Launched { identity: Identity::new(3, 4).unwrap(), endpoint }))
-    );
+    let hosts = Hosts::Unknown;
+    let endpoint = Endpoint { host: "::1".into(), port: 80, job: "train".into(), hosts };
+    let (identity, venue) = (Identity::new(3, 4).unwrap(), Some(Venue::Address(endpoint)));
+    assert_eq!(read(&typed), Ok(Some(Launched { identity, local_rank: None, venue })));
 }
 
 #[test]
@@ -33,7 +29,7 @@ fn without_rank_and_size_there_is_no_launcher() {
 
 #[test]
 fn only_a_world_of_one_needs_no_address() {
-    assert_eq!(read(&[("RANK", "0"), ("WORLD_SIZE", "1")]).unwrap().unwrap().endpoint, None);
+    assert_eq!(read(&[("RANK", "0"), ("WORLD_SIZE", "1")]).unwrap().unwrap().venue, None);
     assert!(read(&[("RANK", "0"), ("WORLD_SIZE", "2")]).is_err());
 }
 

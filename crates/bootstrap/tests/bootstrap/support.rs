@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use symheap_bootstrap::{Endpoint, Identity, Launched, Launcher, Rendezvous, launched, over_tcp};
+use symheap_bootstrap::{
+    Endpoint, Identity, Launched, Launcher, Rendezvous, Venue, launched, over_tcp,
+};
 use symheap_core::{Deadline, Result};
 
 pub type Outcome = Result<Vec<Vec<u8>>>;
@@ -54,6 +56,11 @@ pub fn on_threads<T: Send>(
         let threads: Vec<_> = ranks.into_iter().map(|r| scope.spawn(move || body(r))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
+}
+
+/// What an environment of these variables says. The last value given for a name counts.
+pub fn read(variables: &[(&str, &str)]) -> Result<Option<Launched>> {
+    launched(&|name| variables.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
 }
 
 /// One round, in which a rank gives its number.
@@ -145,9 +152,9 @@ pub fn is_copy() -> bool {
 pub fn on_processes(size: usize, body: impl FnOnce(Identity, Endpoint)) {
     const DONE: &str = "<rank done>";
     if is_copy() {
-        let Launched { identity, endpoint } =
-            launched(&|name| std::env::var(name).ok()).unwrap().unwrap();
-        body(identity, endpoint.unwrap());
+        let launched = launched(&|name| std::env::var(name).ok()).unwrap().unwrap();
+        let Some(Venue::Address(endpoint)) = launched.venue else { panic!("{launched:?}") };
+        body(launched.identity, endpoint);
         println!("{DONE}");
         return;
     }

@@ -75,6 +75,21 @@ fn a_rank_of_another_job_is_turned_away_and_harms_nobody() {
 }
 
 #[test]
+fn a_stranger_is_not_told_the_jobs_name() {
+    let port = Port::new();
+    let endpoint = Endpoint { job: "secret".into(), ..port.endpoint() };
+    thread::scope(|scope| {
+        let hub = scope.spawn(|| meet_at(&endpoint, 0, 2));
+        let mut answer = Vec::new();
+        stranger(&port, &hello(1, 1, 2)).read_to_end(&mut answer).unwrap();
+        let answer = String::from_utf8_lossy(&answer);
+        assert!(answer.starts_with("symheap") && !answer.contains("secret"), "{answer:?}");
+        assert_eq!(meet_at(&endpoint, 1, 2), numbers(2));
+        assert_eq!(hub.join().unwrap(), numbers(2));
+    });
+}
+
+#[test]
 fn a_job_name_too_long_for_the_hello_is_refused() {
     let port = Port::new();
     let named = |bytes| Endpoint { job: "j".repeat(bytes), ..port.endpoint() };

@@ -103,14 +103,15 @@ mod tests {
     use symheap_core::Deadline;
 
     use super::*;
-    use crate::rendezvous::tcp::dial::dial;
+    use crate::dial::dial;
     use crate::rendezvous::tcp::wire::frame;
+    use crate::socket::Reach;
     use crate::wait::until_ready;
 
     #[test]
     fn frames_larger_than_the_socket_holds_arrive_whole_and_in_order() {
         let patience = Duration::from_secs(60);
-        let listener = Socket::listening(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = Reach::LOOPBACK.bind(0).unwrap().listen().unwrap();
         let socket = dial(listener.local_address().unwrap(), Deadline::after(patience));
         let socket = socket.unwrap().unwrap();
         rustix::net::sockopt::set_socket_send_buffer_size(&socket, 128 << 10).unwrap();

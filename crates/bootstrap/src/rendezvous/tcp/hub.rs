@@ -9,12 +9,13 @@ use super::lobby::Lobby;
 use super::operation;
 use super::wire::{Hello, REPORT_LIMIT, Report, frame};
 use crate::rendezvous::{HUB, Outcome, Rendezvous, first_death, lingering};
+use crate::venue::Guide;
 use crate::wait::{TICK, until_ready};
-use crate::{Endpoint, Identity, Liveness};
+use crate::{Identity, Liveness};
 
 pub(in crate::rendezvous) struct Hub {
     identity: Identity,
-    endpoint: Endpoint,
+    guide: Box<dyn Guide>,
     /// Open from the start of the first round until all have joined.
     lobby: Option<Lobby>,
     spokes: BTreeMap<Rank, Connection>,
@@ -29,7 +30,7 @@ impl Rendezvous for Hub {
         deadline: Deadline,
         liveness: Option<&Liveness>,
     ) -> Outcome {
-        let opened = if self.spokes.is_empty() { self.open() } else { Ok(()) };
+        let opened = if self.spokes.is_empty() { self.open(deadline) } else { Ok(()) };
         let outcome = mine.and_then(|mine| {
             opened?;
             let outcome = Ok(self.collect(mine, deadline, liveness)?);
@@ -40,20 +41,19 @@ impl Rendezvous for Hub {
 }
 
 impl Hub {
-    pub(in crate::rendezvous) fn new(identity: &Identity, endpoint: &Endpoint) -> Self {
+    pub(in crate::rendezvous) fn new(identity: &Identity, guide: Box<dyn Guide>) -> Self {
         Self {
             identity: identity.clone(),
-            endpoint: endpoint.clone(),
+            guide,
             lobby: None,
             spokes: BTreeMap::new(),
             misfits: Vec::new(),
         }
     }
 
-    fn open(&mut self) -> Result<()> {
-        let hello = Hello::new(&self.identity, &self.endpoint)?;
-        let lobby = self.endpoint.resolve().and_then(|address| Lobby::open(address, hello));
-        self.lobby = Some(lobby.map_err(own)?);
+    fn open(&mut self, deadline: Deadline) -> Result<()> {
+        let (listener, job) = self.guide.listen(deadline).map_err(own)?;
+        self.lobby = Some(Lobby::new(listener, Hello::new(&self.identity, job)?));
         Ok(())
     }
 
@@ -77,7 +77,7 @@ impl Hub {
                 overdue.or(deadline.has_passed().then_some((HUB, deadline)))
             {
                 let missing = (0..values.len()).filter(|&i| values[i].is_none()).map(Rank::new);
-                return Err(its_deadline.error(rank, operation(&self.endpoint), missing.collect()));
+                return Err(its_deadline.error(rank, operation(&*self.guide), missing.collect()));
             }
             let spokes = self.spokes.values().map(Connection::progress);
             let mut sockets: Vec<_> =
@@ -159,7 +159,7 @@ impl Hub {
             }
             if deadline.has_passed() {
                 let missing = unserved.iter().map(|(rank, _)| **rank).collect();
-                return Err(deadline.error(HUB, operation(&self.endpoint), missing));
+                return Err(deadline.error(HUB, operation(&*self.guide), missing));
             }
             let mut sockets: Vec<_> = unserved.iter().map(|(_, spoke)| spoke.room()).collect();
             until_ready(&mut sockets, deadline.remaining().min(TICK)).map_err(own)?;

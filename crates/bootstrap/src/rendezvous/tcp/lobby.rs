@@ -1,6 +1,5 @@
 //! The hub's listener, and the connections that have not yet said who they are.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
@@ -23,9 +22,8 @@ pub(super) struct Lobby {
 }
 
 impl Lobby {
-    pub(super) fn open(address: SocketAddr, hello: Hello) -> Result<Self, Fault> {
-        let listener = Socket::listening(listening_address(address))?;
-        Ok(Self { listener, hello, unknown: Vec::new(), out_of_descriptors: false })
+    pub(super) fn new(listener: Socket, hello: Hello) -> Self {
+        Self { listener, hello, unknown: Vec::new(), out_of_descriptors: false }
     }
 
     /// The hub's own hello.
@@ -39,9 +37,8 @@ impl Lobby {
         let mut arrivals = Vec::new();
         for (since, mut connection) in std::mem::take(&mut self.unknown) {
             match connection.receive::<Hello>(HELLO_LIMIT) {
-                // Our hello shows it that it has come to the wrong job.
                 Ok(Some(hello)) if hello.job != self.hello.job => {
-                    connection.send(frame(&self.hello));
+                    connection.send(frame(&self.hello.refusal(&hello)));
                 }
                 Ok(Some(hello)) if hello.makes_sense() => arrivals.push((hello, connection)),
                 Ok(None) if !self.out_of_descriptors || since.elapsed() < TIME_TO_SPEAK => {
@@ -80,31 +77,5 @@ impl Lobby {
 
     fn caller(&self) -> PollFd<'_> {
         PollFd::new(&self.listener, PollFlags::IN)
-    }
-}
-
-/// A job on loopback stays there. Any other address may be a translated one that we cannot bind.
-fn listening_address(address: SocketAddr) -> SocketAddr {
-    match address {
-        _ if address.ip().to_canonical().is_loopback() => address,
-        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, address.port()).into(),
-        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, address.port()).into(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_job_beyond_loopback_listens_on_every_interface() {
-        for (given, bound) in [
-            ("127.0.0.2:7", "127.0.0.2:7"),
-            ("[::1]:7", "[::1]:7"),
-            ("192.0.2.1:7", "0.0.0.0:7"),
-            ("[2001:db8::1]:7", "[::]:7"),
-        ] {
-            assert_eq!(listening_address(given.parse().unwrap()).to_string(), bound);
-        }
     }
 }

@@ -4,18 +4,18 @@
 //! a [`Report`](wire::Report) and the hub answers with the round's [`Outcome`](super::Outcome).
 
 mod connection;
-mod dial;
 mod hub;
 mod lobby;
+mod search;
 mod spoke;
 mod wire;
 
 pub(super) use hub::Hub;
 pub(super) use spoke::Spoke;
 
-use crate::Endpoint;
+use crate::venue::Guide;
 
 /// What a timeout says that the rank was doing.
-fn operation(endpoint: &Endpoint) -> String {
-    format!("joining the job at {endpoint}")
+fn operation(guide: &dyn Guide) -> String {
+    format!("joining the job {guide}")
 }

@@ -1,25 +1,19 @@
 //! The side of every rank but 0: joins the hub, reports to it, and awaits its word.
 
-use std::time::Duration;
-
-use serde::de::DeserializeOwned;
-use symheap_core::{Deadline, Error, Fault, Result};
+use symheap_core::{Deadline, Error, Result};
 
 use super::connection::{Broken, Connection};
-use super::dial::dial;
 use super::operation;
-use super::wire::{HELLO_LIMIT, Hello, Report, frame, outcome_limit};
+use super::search::{find_hub, not_symheap};
+use super::wire::{Report, frame, outcome_limit};
 use crate::rendezvous::{GRACE, HUB, Outcome, Rendezvous, first_death, lingering};
-use crate::wait::{Backoff, TICK, until_ready};
-use crate::{Endpoint, Identity, Liveness};
-
-/// How long the hub has to say who is missing before it counts as missing itself. On a crowded
-/// host it can go a second without being run.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
+use crate::venue::Guide;
+use crate::wait::{TICK, TIME_TO_ANSWER, until_ready};
+use crate::{Identity, Liveness};
 
 pub(in crate::rendezvous) struct Spoke {
     identity: Identity,
-    endpoint: Endpoint,
+    guide: Box<dyn Guide>,
     hub: Option<Connection>,
 }
 
@@ -59,43 +53,12 @@ impl Rendezvous for Spoke {
 }
 
 impl Spoke {
-    pub(in crate::rendezvous) fn new(identity: &Identity, endpoint: &Endpoint) -> Self {
-        Self { identity: identity.clone(), endpoint: endpoint.clone(), hub: None }
+    pub(in crate::rendezvous) fn new(identity: &Identity, guide: Box<dyn Guide>) -> Self {
+        Self { identity: identity.clone(), guide, hub: None }
     }
 
-    /// Calls until the hub answers.
-    fn join(&self, deadline: Deadline, liveness: Option<&Liveness>) -> Result<Connection> {
-        let rank = self.identity.rank;
-        let hello = Hello::new(&self.identity, &self.endpoint)?;
-        let address = self.endpoint.resolve().map_err(|fault| fault.on(rank))?;
-        let backoff = Backoff::new();
-        let mut found = "nothing listens there";
-        loop {
-            if let Some(socket) = dial(address, deadline).map_err(|fault| fault.on(rank))? {
-                let mut hub = Connection::new(socket);
-                hub.send(frame(&hello));
-                match self.receive::<Hello>(&mut hub, HELLO_LIMIT, deadline, liveness) {
-                    Ok(theirs) if theirs.job != hello.job => {
-                        return Err(self.wrong_port("another job (SYMHEAP_JOB) is meeting there"));
-                    }
-                    Ok(theirs) => return hello.agree_with(&theirs).map(|()| hub),
-                    Err(NoMessage::Broken(Broken::Garbled)) => return Err(self.not_symheap()),
-                    Err(NoMessage::Failed(error)) => return Err(error),
-                    // A port forwarder hangs up until rank 0 is behind it, as does the last hub.
-                    Err(NoMessage::Broken(Broken::Closed) | NoMessage::Overdue) => {
-                        found = "what listens there is stopped, or is not symheap";
-                    }
-                }
-            }
-            if let Some(death) = first_death(liveness) {
-                return Err(death);
-            }
-            if deadline.has_passed() {
-                let operation = format!("{} ({found})", operation(&self.endpoint));
-                return Err(deadline.error(rank, operation, vec![HUB]));
-            }
-            backoff.pause(deadline);
-        }
+    fn join(&mut self, deadline: Deadline, liveness: Option<&Liveness>) -> Result<Connection> {
+        find_hub(&self.identity, &mut *self.guide, deadline, liveness)
     }
 
     /// The round's outcome, or the reason for which this rank stopped waiting for it.
@@ -108,11 +71,13 @@ impl Spoke {
         let limit = outcome_limit(self.identity.size);
         let error = match self.receive(hub, limit, deadline, liveness) {
             Ok(outcome) => return Ok(outcome),
-            Err(NoMessage::Broken(Broken::Garbled)) => return Err(self.not_symheap()),
+            Err(NoMessage::Broken(Broken::Garbled)) => {
+                return Err(not_symheap(&*self.guide).on(self.identity.rank));
+            }
             Err(NoMessage::Broken(Broken::Closed)) => return Err(Error::Died { rank: HUB }),
             Err(NoMessage::Failed(error)) => error,
             Err(NoMessage::Overdue) => {
-                deadline.error(self.identity.rank, operation(&self.endpoint), vec![HUB])
+                deadline.error(self.identity.rank, operation(&*self.guide), vec![HUB])
             }
         };
         // The hub knows better: who is missing, or that a dead rank had finished or failed.
@@ -124,13 +89,13 @@ impl Spoke {
         self.receive(hub, limit, Deadline::after(patience), None).map_err(|_| error)
     }
 
-    fn receive<T: DeserializeOwned>(
+    fn receive(
         &self,
         hub: &mut Connection,
         limit: usize,
         deadline: Deadline,
         liveness: Option<&Liveness>,
-    ) -> Result<T, NoMessage> {
+    ) -> Result<Outcome, NoMessage> {
         loop {
             hub.flush();
             if let Some(message) = hub.receive(limit).map_err(NoMessage::Broken)? {
@@ -143,14 +108,5 @@ impl Spoke {
             until_ready(&mut [hub.progress()], deadline.remaining().min(TICK))
                 .map_err(|fault| NoMessage::Failed(fault.on(self.identity.rank)))?;
         }
-    }
-
-    fn not_symheap(&self) -> Error {
-        self.wrong_port("what answers there is not symheap")
-    }
-
-    fn wrong_port(&self, cause: &str) -> Error {
-        let cause = format!("{cause}; choose another port (MASTER_PORT)");
-        Fault::new(format!("join the job at {}", self.endpoint), cause).on(self.identity.rank)
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use symheap_core::{Error, MAX_RANKS, Rank, Result};
 
+use crate::Identity;
 use crate::environment::JOB;
 use crate::rendezvous::{MAX_VALUE_BYTES, encode};
-use crate::{Endpoint, Identity};
 
 /// The newline makes a server that reads lines answer, and so give itself away.
 pub(super) const MAGIC: &[u8] = b"symheap\n";
@@ -49,12 +49,17 @@ pub(super) struct Hello {
 }
 
 impl Hello {
-    pub(super) fn new(identity: &Identity, endpoint: &Endpoint) -> Result<Self> {
-        let job = endpoint.job.clone();
+    pub(super) fn new(identity: &Identity, job: String) -> Result<Self> {
         if job.len() > MAX_JOB_BYTES {
             return Err(Error::setting(JOB, job, format!("at most {MAX_JOB_BYTES} bytes")));
         }
         Ok(Self { version: VERSION, job, rank: identity.rank, size: identity.size })
+    }
+
+    /// Shows `stranger` that it has come to the wrong job, without giving this job's name away.
+    pub(super) fn refusal(&self, stranger: &Self) -> Self {
+        let job = if stranger.job.is_empty() { "another" } else { "" };
+        Self { job: job.to_owned(), ..*self }
     }
 
     /// Whether any rank could have sent it.

@@ -9,7 +9,7 @@ use crate::socket::Socket;
 use crate::wait::until_ready;
 
 /// Tries once to connect. Gives `None` if nothing is there yet.
-pub(super) fn dial(address: SocketAddr, deadline: Deadline) -> Result<Option<Socket>, Fault> {
+pub(crate) fn dial(address: SocketAddr, deadline: Deadline) -> Result<Option<Socket>, Fault> {
     let action = format_args!("connect to rank 0 at {address}");
     let socket = Socket::new(address).action(action)?;
     let mut connected = connect(&socket, &address);
