@@ -11,4 +11,4 @@ symheap=${1:-target/release/symheap}
 
 # srun starts the ranks, which need no address or port. Rank 0 prints the results.
 srun --kill-on-bad-exit "$symheap" check
-srun --kill-on-bad-exit "$symheap" bench all-gather-matmul
+srun --kill-on-bad-exit "$symheap" bench all-gather-matmul --shape 128x1536x768

@@ -28,6 +28,11 @@ fn open_mpi() {
 }
 
 #[test]
+fn open_mpi_wins_over_the_srun_that_it_uses() {
+    run(&format!("salloc -Q -N2 --ntasks-per-node=2 {OPEN_MPI} -n 4 $BENCH")).has_results(&[4]);
+}
+
+#[test]
 fn a_job_passes_over_ports_that_others_hold() {
     let job = "export PMIX_NAMESPACE=crowded OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2";
     // A rank that waits in vain tells the ports.

@@ -1,4 +1,15 @@
-use crate::support::run;
+use crate::support::{Ended, run};
+
+/// Runs a batch job, and gives its output. `sbatch --wait` would look only every half minute.
+fn sbatch(arguments: &str) -> Ended {
+    run(&format!(
+        r#"log=$(mktemp -p $HOME)
+        job=$(sbatch --parsable -o $log -e $log.errors {arguments})
+        while [ -n "$(squeue -h -j $job)" ]; do sleep 0.3; done
+        cat $log; cat $log.errors >&2; rm $log $log.errors
+        [ $(squeue -h -j $job -t all -o %T) = COMPLETED ]"#
+    ))
+}
 
 #[test]
 fn srun_on_one_node_and_round_robin_on_two() {
@@ -18,26 +29,17 @@ fn a_step_runs_several_programs_though_pmi2_serves_one() {
 
 #[test]
 fn a_batch_script_is_no_rank_and_its_steps_are_jobs_of_their_own() {
-    let script = r#"cd $(mktemp -d -p $HOME)
-        sbatch -Q --wait -N2 --ntasks-per-node=2 -o out -e err \
-            --wrap '$BENCH -n 3 && srun -N1 -n2 -w node2 $BENCH && srun $BENCH' >&2 || true
-        cat out; cat err >&2"#;
-    run(script).has_results(&[3, 2, 4]);
+    let script = "$BENCH -n 3 && srun -N1 -n2 -w node2 $BENCH && srun $BENCH";
+    sbatch(&format!("-N2 --ntasks-per-node=2 --wrap '{script}'")).has_results(&[3, 2, 4]);
 }
 
 #[test]
-fn the_example_script_checks_and_benches_once() {
-    // The script's own benchmark is sized for an optimised build.
-    let script = r#"scratch=$(mktemp -d -p $HOME)
-        echo '#!/bin/sh
-        if [ $1 = check ]; then exec symheap "$@" >&2; else exec $BENCH; fi' >$scratch/small
-        chmod +x $scratch/small
-        sbatch -Q --wait --ntasks-per-node=3 -o $scratch/out -e $scratch/err \
-            examples/bench.sbatch $scratch/small >&2 || true
-        cat $scratch/out; cat $scratch/err >&2"#;
-    let ended = run(script);
-    ended.has_results(&[3]);
-    assert_eq!(ended.stderr.matches(" passed, 0 failed").count(), 1, "{ended:#?}");
+fn the_example_script_checks_once_and_benches_once() {
+    let ended = sbatch("--ntasks-per-node=2 examples/bench.sbatch symheap");
+    assert!(ended.succeeded, "{ended:#?}");
+    for words in [" passed, 0 failed", "# all-gather-matmul", "ranks 2", "Wrong elements    : 0"] {
+        assert_eq!(ended.stdout.matches(words).count(), 1, "{words:?} in {ended:#?}");
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ fn its_workers_join_through_its_store() {
     run("torchrun --standalone --nproc-per-node 3 --no-python $BENCH").has_results(&[3]);
 }
 
-/// Slurm and PMI say two ranks, and the store's host is another than rank 1's.
+/// Its workers inherit the variables of Slurm and PMI, which say two ranks.
 #[test]
 fn it_wins_over_the_srun_that_starts_it_on_each_node() {
     let script = r#"srun --mpi=pmi2 -N2 -n2 sh -c 'torchrun --nnodes 2 --node-rank $SLURM_NODEID \

@@ -60,8 +60,15 @@ impl Job<'_> {
     }
 
     fn under_open_mpi(&self) -> Result<Venue> {
-        let expected = "`mpirun -x MASTER_ADDR=HOST`, since Open MPI does not tell rank 0's host to the others";
-        let host = self.known_host().ok_or_else(|| Error::setting(MASTER_ADDR, "", expected))?;
+        // In a Slurm job, rank 0 goes on the first host unless mpirun is told otherwise.
+        let own_host = self.variables.get("SLURMD_NODENAME").filter(|_| self.identity.rank == 0);
+        let first = self.variables.get("SLURM_JOB_NODELIST").and_then(|list| first_host(&list));
+        let first = first.filter(|first| own_host.is_none_or(|own| own == *first));
+        let Some(host) = self.known_host().or(first) else {
+            let expected = "`mpirun -x MASTER_ADDR=HOST` with rank 0's host, which Open MPI does \
+                            not tell the other ranks";
+            return Err(Error::setting(MASTER_ADDR, "", expected));
+        };
         Ok(self.on_host(host, &OPEN_MPI_JOB))
     }
 

@@ -95,7 +95,7 @@ impl Pmi {
             format!("{error}; {instead}")
         };
         let descriptor = self.descriptor;
-        Fault::new(format!("find rank 0 through the launcher (PMI_FD={descriptor})"), cause)
+        Fault::new(format!("meet through the launcher (PMI_FD={descriptor})"), cause)
     }
 }
 

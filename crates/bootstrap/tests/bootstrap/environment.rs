@@ -91,6 +91,13 @@ fn a_step_meets_on_its_first_host() {
 }
 
 #[test]
+fn open_mpi_meets_on_the_first_host_of_a_slurm_job() {
+    let spread = "OMPI_COMM_WORLD_LOCAL_SIZE=3 SLURM_JOB_NODELIST=n[3,7] SLURMD_NODENAME=n7";
+    assert_eq!(derived(&[OPEN_MPI, spread]).host, "n3");
+    assert_blames(&[OPEN_MPI, spread, "OMPI_COMM_WORLD_RANK=0"], "MASTER_ADDR");
+}
+
+#[test]
 fn each_step_and_each_mpirun_is_a_job_of_its_own() {
     let jobs = [
         derived(&[SRUN]),
