@@ -1,0 +1,135 @@
+// What a team's kernels share with each other, with their peers and with the host, and how they
+// give up. The library mirrors these layouts, so kernels must be built with its own header.
+#ifndef SYMHEAP_STATE_H
+#define SYMHEAP_STATE_H
+
+#include "vendor.h"
+
+namespace symheap {
+namespace detail {
+
+constexpr u32 MOST_MEMBERS = 128;
+constexpr u32 HEADER_WORDS = 4;
+constexpr u32 HISTORY = 64;
+
+// The ticket of work that has no place among the host's calls. Any failure of the team stops it.
+constexpr u64 NO_TICKET = ~0ull;
+
+enum Cause : u32 {
+    NONE,
+    // The host knows why.
+    STOPPED,
+    PEER_FAILED,
+    PEER_GONE,
+    TIMED_OUT,
+    HEADERS_DIFFER,
+    // `ours` is what we send or expect, and `theirs` what the member expects or sends.
+    SENT_COUNT_DIFFERS,
+    RECEIVED_COUNT_DIFFERS,
+    MESSAGES_DIFFER,
+    CALLS_OVERLAP,
+};
+
+struct Report {
+    u64 ticket;
+    u64 timeout;
+    u32 member;
+    // What waited, if it was not a collective: one of the library's `Waiter`s.
+    u32 waiter;
+    u64 ours[HEADER_WORDS];
+    u64 theirs[HEADER_WORDS];
+    // One bit for each member that was waited for.
+    u64 late[MOST_MEMBERS / 64];
+};
+
+// In pinned host memory.
+struct Status {
+    // The host writes these three. Work with this ticket or a later one is to stop, unless it is 0.
+    u64 stop_from;
+    // One more than a member that was killed.
+    u64 killed;
+    u32 is_gone[MOST_MEMBERS];
+    // Kernels write these three. The cause is stored after its report.
+    u64 finished_ticket;
+    u64 cause;
+    Report report;
+};
+
+// At the start of a team's scratch on the device.
+struct TeamState {
+    u32 me;
+    u32 size;
+    Status *status;
+    char *scratch[MOST_MEMBERS];
+    // Where each member's heap is mapped here, then each registered region: `size` addresses a row.
+    char *const *regions;
+    // The calls that have run.
+    u64 sequence;
+    u32 has_failed;
+    u32 finished_blocks;
+    // The last calls' headers, each with a checksum.
+    u64 history[HISTORY][8];
+    // A member that fails stores the number of its call here.
+    u64 failed_at[MOST_MEMBERS];
+    // For the barrier of users' kernels: how many each member has entered.
+    u64 barriers[MOST_MEMBERS];
+
+    SYMHEAP_INLINE TeamState *of(u32 member) const { return (TeamState *)scratch[member]; }
+};
+
+// Fails the team at call `sequence`. The first to do so gets the report, for `describe` to fill.
+// All is told before the kernel ends, and so before the caller can change its buffers.
+template <class Describe>
+SYMHEAP_INLINE void fail(TeamState *team, Cause cause, u64 sequence, Describe describe) {
+    if (exchange(&team->has_failed, 1u) != 0) {
+        return;
+    }
+    describe(team->status->report);
+    store_release(&team->status->cause, u64(cause));
+#pragma unroll 1
+    for (u32 member = 0; member < team->size; ++member) {
+        store_relaxed(&team->of(member)->failed_at[team->me], sequence);
+    }
+    fence_system();
+}
+
+// Why work with `ticket` should stop waiting for `member` in call `sequence`, if it should.
+SYMHEAP_INLINE Cause reason_to_stop(TeamState *team, u32 member, u64 ticket, u64 sequence) {
+    u64 stop_from = load_relaxed(&team->status->stop_from);
+    if (load_relaxed(&team->has_failed) != 0 || (stop_from != 0 && stop_from <= ticket)) {
+        return STOPPED;
+    }
+    u64 failed_at = load_relaxed(&team->failed_at[member]);
+    if (failed_at != 0 && failed_at <= sequence) {
+        return PEER_FAILED;
+    }
+    return load_acquire(&team->status->is_gone[member]) != 0 ? PEER_GONE : NONE;
+}
+
+// Spins until `is_ready`, and returns NONE; or returns what `look` found, or TIMED_OUT.
+template <class IsReady, class Look>
+SYMHEAP_INLINE Cause spin(u64 timeout, IsReady is_ready, Look look) {
+    // A look crosses the PCI bus, so it comes only after some hundreds of microseconds.
+    constexpr u32 SPINS_PER_LOOK = 256;
+    u64 start = 0;
+    for (u32 spins = 1; !is_ready(); ++spins) {
+        relax();
+        if (spins % SPINS_PER_LOOK == 0) {
+            u64 now = ticks();
+            // A clock may jump back when its block is moved to another multiprocessor.
+            start = start == 0 || now < start ? now : start;
+            Cause cause = look();
+            cause = cause == NONE && now - start >= timeout ? TIMED_OUT : cause;
+            // Asked again, as the peer may have done its part just before it went.
+            if (cause != NONE) {
+                return is_ready() ? NONE : cause;
+            }
+        }
+    }
+    return NONE;
+}
+
+} // namespace detail
+} // namespace symheap
+
+#endif

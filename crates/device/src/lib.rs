@@ -1,0 +1,9 @@
+//! The header for GPU kernels, and the layouts that it shares with the host.
+//!
+//! Internal: use the `symheap` crate. The header itself, `include/symheap.h`, is public API.
+
+mod source;
+mod state;
+
+pub use source::{HEADERS, expand};
+pub use state::{Cause, HEADER_WORDS, MOST_MEMBERS, NO_TICKET, Report, Status, TeamState};

@@ -1,0 +1,83 @@
+//! The layouts of `include/symheap/state.h`, which describes their fields.
+#![allow(missing_docs)]
+
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use bytemuck::{Pod, Zeroable};
+
+/// The largest team that can run on GPUs.
+pub const MOST_MEMBERS: usize = 128;
+pub const HEADER_WORDS: usize = 4;
+pub const NO_TICKET: u64 = u64::MAX;
+
+/// Why a kernel gave up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Stopped = 1,
+    PeerFailed,
+    PeerGone,
+    TimedOut,
+    HeadersDiffer,
+    SentCountDiffers,
+    ReceivedCountDiffers,
+    MessagesDiffer,
+    CallsOverlap,
+}
+
+impl Cause {
+    /// `None` while no kernel has given up.
+    pub fn from_word(word: u64) -> Option<Self> {
+        use Cause::*;
+        let all = [
+            Stopped,
+            PeerFailed,
+            PeerGone,
+            TimedOut,
+            HeadersDiffer,
+            SentCountDiffers,
+            ReceivedCountDiffers,
+            MessagesDiffer,
+            CallsOverlap,
+        ];
+        all.into_iter().find(|&cause| cause as u64 == word)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Report {
+    pub ticket: u64,
+    pub timeout: u64,
+    pub member: u32,
+    pub waiter: u32,
+    pub ours: [u64; HEADER_WORDS],
+    pub theirs: [u64; HEADER_WORDS],
+    pub late: [u64; MOST_MEMBERS / 64],
+}
+
+#[repr(C)]
+pub struct Status {
+    pub stop_from: AtomicU64,
+    pub killed: AtomicU64,
+    pub is_gone: [AtomicU32; MOST_MEMBERS],
+    pub finished_ticket: AtomicU64,
+    pub cause: AtomicU64,
+    /// A [`Report`].
+    pub report: [AtomicU64; size_of::<Report>() / size_of::<u64>()],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TeamState {
+    pub me: u32,
+    pub size: u32,
+    pub status: usize,
+    pub scratch: [usize; MOST_MEMBERS],
+    pub regions: usize,
+    pub sequence: u64,
+    pub has_failed: u32,
+    pub finished_blocks: u32,
+    pub history: [[u64; 8]; 64],
+    pub failed_at: [u64; MOST_MEMBERS],
+    pub barriers: [u64; MOST_MEMBERS],
+}
