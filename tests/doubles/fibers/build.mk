@@ -4,6 +4,7 @@ FIBERS_LIBRARY := $(OUT)/fibers/libfibers.so
 FIBERS_OBJECTS := $(patsubst %.cpp,$(OUT)/obj/%.o,$(wildcard fibers/*.cpp))
 
 nvidia amd musa: $(FIBERS_LIBRARY)
-$(FIBERS_OBJECTS): CXXFLAGS += -O2 -fvisibility=hidden -fno-semantic-interposition $(FIBERS_CPU_FLAG)
+$(FIBERS_OBJECTS): CXXFLAGS += \
+    -O2 -fvisibility=hidden -fno-semantic-interposition $(FIBERS_CPU_FLAG)
 $(OUT)/obj/fibers/tensor.o: CXXFLAGS += -O3
 $(FIBERS_LIBRARY): $(FIBERS_OBJECTS) ; $(LINK)

@@ -10,9 +10,7 @@ namespace fibers {
 void fault(KernelFault kind, const char* format, ...) {
     const Thread& thread = self();
     char message[1024];
-    const int prefix = std::snprintf(
-        message, sizeof message, "%.200s, block %u, thread %u: ", thread.scheduler->kernel->name,
-        thread.block.x, thread.thread.x);
+    const int prefix = std::snprintf(message, sizeof message, "thread %u: ", thread.thread.x);
     va_list arguments;
     va_start(arguments, format);
     std::vsnprintf(message + prefix, sizeof message - prefix, format, arguments);

@@ -116,10 +116,10 @@ void Scheduler::thread_main() {
 }
 
 void Scheduler::wake(const Warp& warp, u64 mask) {
-    // An odd stride visits every lane of a power of two.
+    // Up or down from any lane: neighbours mostly follow each other, as they share cache lines.
     const u32 last = module->warp_size - 1;
     const u32 choice = random();
-    const u32 stride = choice >> 8 | 1;
+    const u32 stride = choice >> 8 & 1 ? 1 : last;
     Thread** top = ready_ + ready_count_;
     for (u32 step = 0, lane = choice; step <= last; ++step, lane += stride) {
         if (warp.has(mask, lane & last)) *top++ = &warp.lanes[lane & last];

@@ -123,7 +123,7 @@ private:
 
 inline Thread& self() { return *static_cast<Thread*>(position); }
 
-// Reports through the device, naming the kernel, block and thread.
+// Reports through the device, naming the running thread.
 [[noreturn]] void fault(KernelFault kind, const char* format, ...)
     __attribute__((format(printf, 2, 3), cold));
 

@@ -65,7 +65,9 @@ inline Sums multiply(Input a, Input b, Sums c, int line = __builtin_LINE()) {
 
 }  // namespace fibers::hip
 
+#ifndef __aarch64__
 using __fp16 = _Float16;
+#endif
 
 FIBERS_ATOMICS(, device)
 FIBERS_ATOMICS(_system, system)

@@ -3,6 +3,10 @@
 
 #include "../runtime.h"
 
+#if defined(__aarch64__) && __GNUC__ < 13
+using _Float16 = __fp16;
+#endif
+
 namespace fibers {
 
 template <class A, class B>
