@@ -1,0 +1,19 @@
+//! Where ranks run, and which of their GPUs share a fabric.
+//!
+//! Internal: use the `symheap` crate, which re-exports [`Topology`], [`Location`], [`DeviceInfo`],
+//! [`Domain`] and [`Lane`]. [`Place::here`] is all that reads the machine; the rest is pure.
+
+mod device;
+mod domain;
+mod management;
+mod numa;
+mod place;
+#[cfg(feature = "amd")]
+#[doc(hidden)]
+pub mod sys;
+mod topology;
+
+pub use device::DeviceInfo;
+pub use domain::Domain;
+pub use place::Place;
+pub use topology::{Lane, Location, Topology, assemble};
