@@ -102,7 +102,7 @@ void translate_asm(Tokens& tokens, std::size_t at, const Target& target) {
     const Statement statement = parse(tokens, at);
     std::string code = "__atomic_signal_fence(__ATOMIC_SEQ_CST)";
     if (statement.text.find_first_not_of(' ') == std::string::npos) {
-        if (target.vendor == Vendor::musa) code = "::fibers::relax()";
+        if (target.vendor == Vendor::musa) code = "::fibers::relax_if_repeated()";
     } else if (target.vendor == Vendor::nvidia) {
         try {
             code = translate_ptx(statement, target);

@@ -58,6 +58,8 @@ extern __thread Position* position __attribute__((tls_model("initial-exec")));
 
 // Says that the thread is waiting for memory to change.
 void relax();
+// For what both waits and other code do: it relaxes if repeated with no barrier between.
+void relax_if_repeated();
 u64 nanoseconds();
 u64 cycles();
 u32 multiprocessor();

@@ -91,7 +91,7 @@ void Scheduler::run(const Module& new_module, const Kernel& new_kernel,
         thread.context = make_context(stacks_ + (t + 1) * stack_bytes, thread_main);
         thread.waits_at = nullptr;
         thread.warp = &warps_[t / width];
-        thread.has_exited = false;
+        thread.has_exited = thread.may_be_waiting = false;
         thread.poll_count = thread.copy_group = 0;
         std::fill(std::begin(thread.recent_polls), std::end(thread.recent_polls), Poll{});
         thread.copies.clear();
@@ -175,6 +175,7 @@ u32 Scheduler::sync_block(bool vote, int line) {
     Thread& thread = self();
     const Site site{block_barrier, line, all_lanes};
     thread.waits_at = &site;
+    thread.may_be_waiting = false;
     if (exited_ > 0 || (arrived_ > 0 && line != barrier_line_)) report_stuck();
     barrier_line_ = line;
     votes_ += vote;
@@ -197,6 +198,7 @@ void Scheduler::meet(const Site& site, void* operands, void (*instruction)(const
               site.mask, site.name);
     }
     thread.waits_at = &site;
+    thread.may_be_waiting = false;
     thread.operands = operands;
 
     auto gathering = warp.gatherings.begin();

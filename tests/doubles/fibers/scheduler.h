@@ -48,6 +48,7 @@ struct Thread : Position {
     void* operands;  // Of the warp-wide instruction that it waits at.
     struct Warp* warp;
     bool has_exited;
+    bool may_be_waiting;
     u32 poll_count;
     Poll recent_polls[4];
     u32 copy_group;

@@ -1,5 +1,6 @@
 // Clocks, barriers, votes and shuffles.
 #include <ctime>
+#include <utility>
 
 #include "scheduler.h"
 
@@ -25,6 +26,10 @@ u32 source_lane(Shuffle kind, u32 lane, u32 operand, u32 width) {
 }  // namespace
 
 void relax() { self().scheduler->give_way(true); }
+
+void relax_if_repeated() {
+    if (std::exchange(self().may_be_waiting, true)) relax();
+}
 
 u64 nanoseconds() {
     timespec now;

@@ -136,7 +136,10 @@ inline void __builtin_amdgcn_s_barrier(int line = __builtin_LINE()) { __syncthre
 inline void __builtin_amdgcn_sched_barrier(int) {}
 inline int __builtin_amdgcn_readfirstlane(int value) { return __shfl(value, 0); }
 // Counts at 100 MHz.
-inline unsigned long __builtin_amdgcn_s_memrealtime() { return fibers::nanoseconds() / 10; }
+inline long long wall_clock64() { return fibers::nanoseconds() / 10; }
+#if !defined(__GFX11__) && !defined(__GFX12__)
+inline unsigned long __builtin_amdgcn_s_memrealtime() { return wall_clock64(); }
+#endif
 
 #define FIBERS_MFMA(side, element, Input, Sums, a, b, c, ...)                             \
     ::fibers::hip::multiply<side, ::fibers::Element::element, Input, ::fibers::hip::Sums, \

@@ -113,7 +113,7 @@ inline int __syncthreads_and(int vote, int line = __builtin_LINE()) {
     return fibers::sync_block(!vote, line) == 0;
 }
 
-inline void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence_block() { fibers::relax_if_repeated(); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 

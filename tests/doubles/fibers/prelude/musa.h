@@ -14,7 +14,7 @@ FIBERS_ATOMICS(, system)
 FIBERS_MASKED_WARP_FUNCTIONS
 
 // There is no sleep instruction, and volatile loads cannot be seen from here. So a thread that
-// reads the clock is taken to be waiting, as is one that runs an empty asm statement.
+// reads the clock is taken to be waiting, as is one that repeats a block fence or an empty asm.
 inline long long clock64() {
     fibers::relax();
     return fibers::cycles();

@@ -13,7 +13,7 @@ using u64 = unsigned long long;
 #define __shfl_down_sync(mask, ...) __shfl_down(__VA_ARGS__)
 __device__ void relax() { __builtin_amdgcn_s_sleep(1); }
 #elif defined(__MUSA_ARCH__)
-__device__ void relax() { asm volatile("" ::: "memory"); }
+__device__ void relax() { __threadfence_block(); }
 #else
 __device__ void relax() { asm volatile("nanosleep.u32 20;"); }
 #endif

@@ -162,6 +162,7 @@ int main() {
     const char* mp_31 = "--gpu-architecture=mp_31";
     run_kernels(nvrtc, sm_90a, 32, read_file("nvidia.cu"));
     run_kernels(hiprtc, gfx942, 64, read_file("amd.cu"));
+    run_kernels(hiprtc, "--offload-arch=gfx1100", 32, "");
     run_kernels(mtrtc, mp_31, 32, "");
     run_kernels(mtrtc, "--gpu-architecture=mp_22", 128, "");
 
