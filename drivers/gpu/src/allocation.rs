@@ -39,6 +39,7 @@ impl Format {
         let kinds = context.api.quirks().allocation_kinds;
         kinds[1..].iter().fold(best_of(kinds[0]), |format, &kind| match format {
             Err(failure) if failure.is(sys::INVALID_VALUE) || failure.is(sys::NOT_SUPPORTED) => {
+                tracing::debug!(?failure, kind, "falling back to this type of allocation");
                 best_of(kind)
             }
             format => format,
@@ -60,10 +61,6 @@ impl Format {
 
     pub fn has_fabric_handles(&self) -> bool {
         self.properties.handle_types & HANDLE_FABRIC != 0
-    }
-
-    pub fn kind(&self) -> c_int {
-        self.properties.kind
     }
 }
 

@@ -100,6 +100,8 @@ pub unsafe trait Api: Send + Sync {
     /// `context` is retained.
     unsafe fn enter(&self, context: usize) -> Result<Option<usize>, Failure>;
 
+    /// Undoes `enter`. After an error it may be tried again.
+    ///
     /// # Safety
     /// `previous` is from this thread's latest `enter`.
     unsafe fn leave(&self, previous: usize) -> Result<(), Failure>;

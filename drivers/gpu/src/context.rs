@@ -125,8 +125,7 @@ fn exchange_capture_mode(api: &dyn Api, mut mode: c_int) -> Result<c_int, Failur
     unsafe { api.calls().exchange_capture_mode(&mut mode) }.map(|()| mode)
 }
 
-/// Repeats a step that later ones depend on. Any call may return the error of earlier,
-/// asynchronous work in place of doing its own.
+/// Gives a second chance to a step that later ones depend on, and that is harmless to repeat.
 #[inline]
 pub(crate) fn twice<T>(step: impl Fn() -> Result<T, Failure>) -> Result<T, Failure> {
     step().or_else(|_| step())

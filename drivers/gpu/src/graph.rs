@@ -8,7 +8,7 @@ use symheap_core::Fault;
 
 use crate::context::Owned;
 use crate::sys::{self, Calls};
-use crate::{Gpu, Stream, output};
+use crate::{Gpu, Stream};
 
 /// Captured work. It must outlive its launches.
 pub struct Graph {
@@ -68,13 +68,14 @@ impl Gpu {
         let recorded = catch_unwind(AssertUnwindSafe(record));
         // SAFETY: this thread began the capture, and the graph is ours.
         let captured = context.clean_up(action, |calls| unsafe {
-            let end = || output(|graph| calls.end_capture(stream.0, graph));
-            let graph = end().or_else(|failure| end().map_err(|_| failure))?;
-            Ok(Owned::adopt(context, graph, Calls::graph_destroy))
+            let mut graph = 0;
+            let ended = calls.end_capture(stream.0, &mut graph);
+            let graph = (graph != 0).then(|| Owned::adopt(context, graph, Calls::graph_destroy));
+            ended.map(|()| graph)
         });
         recorded.unwrap_or_else(|panic| resume_unwind(panic))?;
         let captured =
-            captured?.ok_or_else(|| Fault::new(action, "the process forked meanwhile"))?;
+            captured?.flatten().ok_or_else(|| Fault::new(action, "the capture gave none"))?;
         // SAFETY: the graph is alive, and the executable is ours.
         let executable = context.call(action, |calls| unsafe {
             let instantiate = |executable| calls.instantiate(executable, captured.handle, 0);

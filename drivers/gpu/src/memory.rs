@@ -7,8 +7,8 @@ use symheap_core::{Chunk, Driver, Fault, Handle, MemoryKind, Span};
 
 use crate::allocation::Allocation;
 use crate::context::twice;
-use crate::sys::{self, Access, Calls, Location};
-use crate::{Failure, Gpu, Memory, Stream, lock, output};
+use crate::sys::{self, Access, Location};
+use crate::{Gpu, Memory, Stream, lock, output};
 
 /// GPUs use their large pages only for addresses aligned to them. HIP's granule may be 4 KiB.
 const LARGE_PAGE: usize = 2 << 20;
@@ -79,12 +79,6 @@ impl Reservations {
 }
 
 impl Gpu {
-    /// The vendor's type of allocation that memory is created with.
-    #[doc(hidden)]
-    pub fn allocation_kind(&self) -> i32 {
-        self.shared.format.kind()
-    }
-
     /// Maps an allocation for this GPU, or leaves nothing mapped.
     ///
     /// # Safety
@@ -104,7 +98,7 @@ impl Gpu {
         self.context().call(action, |calls| unsafe {
             calls.map(span.address, span.bytes, 0, allocation.raw(), 0)?;
             calls.set_access(granted.address, granted.bytes, &access, 1).inspect_err(|_| {
-                let _ = unmap(calls, span);
+                let _ = calls.unmap(span.address, span.bytes);
             })
         })?;
         reservations.insert(Mapping { span, allocation });
@@ -122,13 +116,6 @@ impl Gpu {
             Ok(enqueued)
         })?
     }
-}
-
-/// # Safety
-/// `span` is one mapping, which nothing uses.
-unsafe fn unmap(calls: &Calls, span: Span) -> Result<(), Failure> {
-    // SAFETY: the caller's promise. Nobody can map the span anew in between.
-    twice(|| unsafe { calls.unmap(span.address, span.bytes) })
 }
 
 // SAFETY: `map` records a mapping only once it is accessible and undoes it otherwise, and only
@@ -166,9 +153,11 @@ unsafe impl Driver for Gpu {
     unsafe fn release(&self, reservation: Span) -> Result<(), Fault> {
         let released = self.context().clean_up("release memory", |calls| {
             let mut result = Ok(());
-            for mapping in self.shared.reservations.remove(reservation) {
+            for Mapping { span, allocation: _released_next } in
+                self.shared.reservations.remove(reservation)
+            {
                 // SAFETY: we mapped it, and the caller promises that it is not in use.
-                result = result.and(unsafe { unmap(calls, mapping.span) });
+                result = result.and(unsafe { calls.unmap(span.address, span.bytes) });
             }
             // SAFETY: we reserved it.
             result.and(unsafe { calls.unreserve(reservation.address, reservation.bytes) })

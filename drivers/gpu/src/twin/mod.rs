@@ -147,9 +147,13 @@ unsafe impl Api for Twin {
         unsafe { self.own.push_context(context) }.map(|()| Some(previous))
     }
 
-    unsafe fn leave(&self, _previous: usize) -> Result<(), Failure> {
+    unsafe fn leave(&self, previous: usize) -> Result<(), Failure> {
         // SAFETY: `enter` pushed the context that this pops.
-        output(|popped| unsafe { self.own.pop_context(popped) }).map(drop)
+        match output(|popped| unsafe { self.own.pop_context(popped) }) {
+            // The status may be that of earlier work, and the next pop would take the caller's.
+            Err(failure) if self.current_context()? != previous => Err(failure),
+            _ => Ok(()),
+        }
     }
 
     fn locate(&self, address: usize, device: c_int) -> Result<Memory, Failure> {
