@@ -1,0 +1,71 @@
+// The memory that kernels can reach.
+#include <sys/mman.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "device/device.h"
+
+namespace doubles::device {
+namespace {
+
+using protocol::Reach;
+using protocol::Request;
+
+std::mutex mutex;
+std::map<std::uintptr_t, Request> regions;
+std::atomic<std::uint64_t> changes{1};
+
+// Spinning kernels ask about the same few addresses again and again.
+Reach reach_of(const void* pointer) {
+    thread_local Request last;
+    thread_local std::uint64_t changes_seen;
+    auto address = reinterpret_cast<std::uintptr_t>(pointer);
+    if (changes_seen == changes && address - last.address < last.bytes) return last.reach;
+    std::lock_guard lock(mutex);
+    auto after = regions.upper_bound(address);
+    if (after == regions.begin()) return Reach::own;
+    last = std::prev(after)->second;
+    changes_seen = changes;
+    return address - last.address < last.bytes ? last.reach : Reach::own;
+}
+
+}  // namespace
+
+bool map(const Request& request, int descriptor) {
+    std::lock_guard lock(mutex);
+    int protection = PROT_READ | (request.is_writable ? PROT_WRITE : 0);
+    // A private mapping shows the owner's writes, and keeps ours from the owner.
+    int sharing = request.reach == Reach::peer_losing_writes ? MAP_PRIVATE : MAP_SHARED;
+    void* mapped = mmap(reinterpret_cast<void*>(request.address), request.bytes, protection,
+                        sharing | MAP_NORESERVE | MAP_FIXED_NOREPLACE, descriptor, 0);
+    if (mapped == MAP_FAILED) return false;
+    regions[request.address] = request;
+    ++changes;
+    return true;
+}
+
+void unmap(const Request& request) {
+    std::lock_guard lock(mutex);
+    if (!regions.erase(request.address)) return;
+    munmap(reinterpret_cast<void*>(request.address), request.bytes);
+    ++changes;
+}
+
+void forget_lost_writes() {
+    std::lock_guard lock(mutex);
+    for (const auto& [address, region] : regions) {
+        if (region.reach != Reach::peer_losing_writes) continue;
+        madvise(reinterpret_cast<void*>(address), region.bytes, MADV_DONTNEED);
+    }
+}
+
+void check_atomic(const void* address) {
+    if (reach_of(address) != Reach::peer_without_atomics) return;
+    fault(KernelFault::broken_rule, "an atomic on a peer's memory, over a link that has none");
+}
+
+bool is_own_memory(const void* address) { return reach_of(address) == Reach::own; }
+
+}  // namespace doubles::device
