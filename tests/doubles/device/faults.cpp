@@ -33,7 +33,7 @@ void catch_faults_on_this_thread() {
     constexpr std::size_t stack_bytes = 64 * 1024;
     stack_t stack{new char[stack_bytes], 0, stack_bytes};
     sigaltstack(&stack, nullptr);
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_sigaction = on_signal;
     action.sa_flags = SA_SIGINFO | SA_ONSTACK;
     for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP}) {

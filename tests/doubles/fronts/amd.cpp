@@ -129,7 +129,8 @@ CALL(HostGetDevicePointer, (Address* device, Address host, unsigned flags),
      out(device) = device_pointer_of(host, flags))
 CALL(MemGetAddressRange, (Address* start, size_t* bytes, Address address),
      address_range(start, bytes, address))
-CALL(MemGetHandleForAddressRange, (void* handle, Address start, size_t bytes, int type, Flags flags),
+CALL(MemGetHandleForAddressRange,
+     (void* handle, Address start, size_t bytes, int type, Flags flags),
      export_buffer_object(handle, start, bytes, type, flags))
 CALL(PointerGetAttributes, (PointerAttributes* attributes, Address address),
      if (!address) refuse(invalid_value); out(attributes) = pointer_attributes(address))

@@ -25,7 +25,8 @@ CALL(DeviceGet, (int* device, int ordinal), gpu_at(ordinal); out(device) = ordin
 CALL(DeviceGetName, (char* name, int bytes, int device),
      gpu_at(device); copy_text(name, bytes, posed().name))
 CALL(DeviceGetByPCIBusId, (int* device, const char* pci), out(device) = device_with_pci(pci))
-CALL(DeviceCanAccessPeer, (int* can, int device, int peer), out(can) = can_access_peer(device, peer))
+CALL(DeviceCanAccessPeer, (int* can, int device, int peer),
+     out(can) = can_access_peer(device, peer))
 CALL(DeviceGetP2PAttribute, (int* value, int attribute, int device, int peer),
      out(value) = peer_attribute(attribute, device, peer))
 CALL(DevicePrimaryCtxRetain, (Handle* context, int device), out(context) = retain_context(device))

@@ -21,7 +21,8 @@ static Rows rows_of(const Copy2D::End& end) {
     int type = end.memory_type;
     require(type == host || type == device || type == unified, "unknown memory type");
     Address start = (type == host ? end.host : end.device) + end.y * end.pitch + end.x_bytes;
-    return {start, type == host ? Side::host : type == device ? Side::device : Side::any, end.pitch};
+    Side side = type == host ? Side::host : type == device ? Side::device : Side::any;
+    return {start, side, end.pitch};
 }
 
 static int device_attribute(int attribute, int device) {
@@ -44,10 +45,10 @@ static int device_attribute(int attribute, int device) {
         case 50: return gpu.pci_domain;                       // PCI_DOMAIN_ID
         case 75: return level / 10;                           // COMPUTE_CAPABILITY_MAJOR
         case 76: return level % 10;                           // COMPUTE_CAPABILITY_MINOR
-        case 81: return shared_bytes_per_multiprocessor();    // MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
+        case 81: return shared_bytes_per_multiprocessor();    // MAX_SHARED_MEMORY_PER_MULTIPRO...
         case 97: return machine.shared_bytes_opt_in;          // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         case 102: return has_virtual_memory();                // VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
-        case 103: return has_virtual_memory();                // HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_..
+        case 103: return has_virtual_memory();                // HANDLE_TYPE_POSIX_FILE_DESC...
         case 106: return machine.resident_blocks;             // MAX_BLOCKS_PER_MULTIPROCESSOR
         case 128:                                             // HANDLE_TYPE_FABRIC_SUPPORTED
             if (vendor == Vendor::nvidia && machine.version < 12030) refuse(invalid_value);

@@ -125,9 +125,13 @@ std::string why_unreachable(const Context& context, const Operand& operand) {
             return hex(at) + " is not mapped (" + std::to_string(operand.bytes) + " bytes from " +
                    hex(first) + " are wanted)";
         }
-        // The driver copies another GPU's memory through that GPU, if this process made it there.
+        // Another GPU's memory is copied through that GPU, if this process made it there. But HIP
+        // checks the access to mapped memory for the current GPU alone.
+        const Memory& memory = *mapping->memory;
+        bool is_checked_by_hip = vendor == Vendor::amd && memory.kind == MemoryKind::mappable;
         unsigned access = access_of(*mapping, context.ordinal);
-        if (!mapping->memory->is_imported) access |= access_of(*mapping, mapping->memory->ordinal);
+        if (!memory.is_imported && !is_checked_by_hip)
+            access |= access_of(*mapping, memory.ordinal);
         if (access < (operand.is_written ? full_access : read_access)) {
             return "GPU " + std::to_string(context.ordinal) + " has no access to " + hex(at);
         }

@@ -127,8 +127,19 @@ void memory_info(size_t* free, size_t* total) {
 
 bool pointer_attribute(void* value, int attribute, Address address) {
     enum {
-        context = 1, memory_type, device_pointer, host_pointer, buffer_id = 7, is_managed, ordinal,
-        range_start = 11, range_bytes, is_mapped, handle_types, mapping_bytes = 18, mapping_start,
+        context = 1,
+        memory_type,
+        device_pointer,
+        host_pointer,
+        buffer_id = 7,
+        is_managed,
+        ordinal,
+        range_start = 11,
+        range_bytes,
+        is_mapped,
+        handle_types,
+        mapping_bytes = 18,
+        mapping_start,
     };
     enum : unsigned { no_type, host_type, device_type, hip_managed_type };
     constexpr int invalid_ordinal = -2;
@@ -157,7 +168,9 @@ bool pointer_attribute(void* value, int attribute, Address address) {
         case is_managed: put<unsigned>(value, memory.kind == MemoryKind::managed); break;
         case ordinal: put(value, found ? memory.ordinal : invalid_ordinal); break;
         case range_start: put(value, reserved ? reserved->first : mapping.given); break;
-        case range_bytes: put(value, reserved ? reserved->second.bytes : mapping.given_bytes); break;
+        case range_bytes:
+            put(value, reserved ? reserved->second.bytes : mapping.given_bytes);
+            break;
         case is_mapped: put<bool>(value, found); break;
         case handle_types: put(value, memory.handle_types); break;
         case mapping_bytes: put(value, mapping.bytes); break;
@@ -186,7 +199,8 @@ void count_memory_leaks(const Context* context, Leaks& leaks) {
     }
     if (context) return;
     leaks["allocation handles"] = allocation_handles.size();
-    for (const auto& [start, reserved] : reservations) leaks["reservations"] += reserved.is_explicit;
+    for (const auto& [start, reserved] : reservations)
+        leaks["reservations"] += reserved.is_explicit;
 }
 
 }  // namespace doubles

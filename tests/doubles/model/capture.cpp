@@ -50,7 +50,8 @@ bool is_all_before(const std::vector<Node>& nodes, size_t last) {
     is_before[last] = true;
     for (size_t at = nodes.size(); at-- > 0;) {
         const Node& node = nodes[at];
-        if (!is_before[at] && (node.work || node.recorded_event || node.awaited_event)) return false;
+        if (!is_before[at] && (node.work || node.recorded_event || node.awaited_event))
+            return false;
         for (size_t earlier : node.after) is_before[earlier] = is_before[earlier] || is_before[at];
     }
     return true;
@@ -150,7 +151,8 @@ void capture_wait(Stream& stream, Handle handle, bool is_external) {
     }
     if (!event->capture) {
         if (!event->task) return;
-        invalidate(*stream.capture, capture_isolation, "the event was recorded outside the capture");
+        invalidate(*stream.capture, capture_isolation,
+                   "the event was recorded outside the capture");
     }
     require(ongoing.count(event->capture.get()), "the event was recorded in a capture that ended");
     require_current(*event->context, "captured event");

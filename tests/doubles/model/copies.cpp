@@ -120,7 +120,8 @@ bool enqueue_host_work(const char* function, void* handle, std::vector<Operand> 
     return success == enter(function, Entry::hook, [&] {
                auto stream = stream_named(reinterpret_cast<Handle>(handle));
                auto work = std::make_shared<Work>();
-               for (const Operand& operand : operands) add_operand(*work, *stream->context, operand);
+               for (const Operand& operand : operands)
+                   add_operand(*work, *stream->context, operand);
                work->run = std::move(run);
                enqueue(*stream, work);
            });

@@ -205,14 +205,15 @@ void launch(Handle handle, Shape grid, Shape block, unsigned shared_bytes, Handl
     require(grid.y == 1 && grid.z == 1 && block.y == 1 && block.z == 1 && !extra,
             "the double runs one-dimensional grids, with a pointer for each argument");
     require(grid.x > 0 && grid.x <= INT32_MAX && block.x > 0, "the grid is empty or too large");
-    require(vendor != Vendor::amd || size_t(grid.x) * block.x <= UINT32_MAX, "the grid is too large");
+    require(vendor != Vendor::amd || size_t(grid.x) * block.x <= UINT32_MAX,
+            "the grid is too large");
     int resident = occupancy(*kernel, block.x, shared_bytes);
     if (resident == 0) {
-        misuse(invalid_value,
-               kernel->name + " gets " + std::to_string(block.x) + " threads and " +
-                   std::to_string(shared_bytes) + " bytes of shared memory, but its limits are " +
-                   std::to_string(kernel->max_threads) + " and " +
-                   std::to_string(kernel->dynamic_shared_limit));
+        misuse(invalid_value, kernel->name + " gets " + std::to_string(block.x) + " threads and " +
+                                  std::to_string(shared_bytes) +
+                                  " bytes of shared memory, but its limits are " +
+                                  std::to_string(kernel->max_threads) + " and " +
+                                  std::to_string(kernel->dynamic_shared_limit));
     }
     protocol::Launch header{};
     header.clock_hertz = posed().clock_kilohertz * 1000ull;

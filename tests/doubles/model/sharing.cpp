@@ -23,7 +23,7 @@ static_assert(sizeof(FabricHandle) == 64);
 constexpr char mark[8] = {'d', 'o', 'u', 'b', 'l', 'e', 's', '!'};
 
 struct stat status_of(int descriptor) {
-    struct stat status {};
+    struct stat status{};
     fstat(descriptor, &status);
     return status;
 }

@@ -11,7 +11,8 @@ constexpr unsigned non_blocking = 1, disable_timing = 2, external = 1;
 auto& streams = lasting<Handles<Stream>>();
 auto& events = lasting<Handles<Event>>();
 // By context and thread; thread 0 stands for the legacy stream.
-auto& default_streams = lasting<std::map<std::pair<const Context*, int>, std::shared_ptr<Stream>>>();
+auto& default_streams =
+    lasting<std::map<std::pair<const Context*, int>, std::shared_ptr<Stream>>>();
 
 std::shared_ptr<Stream> default_stream(Context& context, int thread) {
     std::shared_ptr<Stream>& stream = default_streams[{&context, thread}];
@@ -43,7 +44,8 @@ std::vector<TaskPointer> predecessors(Stream& stream) {
 
 TaskPointer end_of(Handle handle) {
     auto stream = stream_named(handle);
-    if (stream->capture) invalidate(*stream->capture, capture_unsupported, "the stream is captured");
+    if (stream->capture)
+        invalidate(*stream->capture, capture_unsupported, "the stream is captured");
     require_no_capture_forbids();
     return stream->is_legacy ? submit(*stream->context, nullptr, predecessors(*stream))
                              : stream->task;

@@ -25,7 +25,8 @@ void check(const AllocationProperties* properties) {
     if (!has_virtual_memory()) refuse(not_supported);
     bool is_uncached = vendor == Vendor::amd && out(properties).type == hip_uncached_type;
     if (is_uncached && is_hip(0, 70100000)) refuse(invalid_value);
-    require(is_uncached || out(properties).type == pinned_type, "the allocation type is not pinned");
+    require(is_uncached || out(properties).type == pinned_type,
+            "the allocation type is not pinned");
     check(properties->location);
     require(!properties->win32_metadata, "the Windows metadata is not null");
     require(std::count(properties->reserved, properties->reserved + 4, 0) == 4,
@@ -112,8 +113,9 @@ Address reserve_addresses(size_t bytes, size_t alignment, Address hint, Flags fl
 
 void free_addresses(Address start, size_t bytes) {
     auto found = reservations.find(start);
-    require(found != reservations.end() && found->second.is_explicit && found->second.bytes == bytes,
-            "the range is not one whole reservation");
+    require(
+        found != reservations.end() && found->second.is_explicit && found->second.bytes == bytes,
+        "the range is not one whole reservation");
     require(mappings.lower_bound(start) == mappings.lower_bound(start + bytes),
             "the range still holds a mapping");
     reservations.erase(found);
@@ -127,7 +129,8 @@ Handle create_allocation(size_t bytes, const AllocationProperties* properties, F
     require_granular(bytes, "the size");
     unsigned types = properties->handle_types;
     if (types & ~(descriptor_handle | fabric_handle)) misuse(not_supported, "unknown handle types");
-    if (vendor == Vendor::amd && types == (descriptor_handle | fabric_handle)) refuse(not_supported);
+    if (vendor == Vendor::amd && types == (descriptor_handle | fabric_handle))
+        refuse(not_supported);
     if (types & fabric_handle) {
         if (!has_fabric_handles()) refuse(not_supported);
         if (setting("IMEX") == "none") refuse(not_permitted);
@@ -168,8 +171,9 @@ void map(Address start, size_t bytes, size_t offset, Handle handle, Flags flags)
     require(reserved && reserved->second.is_explicit &&
                 start + bytes <= reserved->first + reserved->second.bytes,
             "the range is not within one reservation");
-    require(!mapping_at(start) && mappings.lower_bound(start) == mappings.lower_bound(start + bytes),
-            "the range overlaps a mapping");
+    require(
+        !mapping_at(start) && mappings.lower_bound(start) == mappings.lower_bound(start + bytes),
+        "the range overlaps a mapping");
     add_mapping(start, memory);
 }
 
@@ -184,11 +188,13 @@ void set_access(Address start, size_t bytes, const AccessDescription* descriptio
     current_context();
     require(descriptions && count > 0, "no location is given");
     std::vector<Mapping*> found = whole_mappings(start, bytes);
-    if (is_hip(70000000, 71400000) && !is_sum_of_first_mappings(start, bytes)) refuse(invalid_value);
+    if (is_hip(70000000, 71400000) && !is_sum_of_first_mappings(start, bytes))
+        refuse(invalid_value);
     for (size_t at = 0; at < count; ++at) {
         const auto& [location, flags] = descriptions[at];
         check(location);
-        require(flags == no_access || flags == read_access || flags == full_access, "unknown flags");
+        require(flags == no_access || flags == read_access || flags == full_access,
+                "unknown flags");
         for (Mapping* mapping : found) {
             if (is_peers(*mapping->memory, location.id) && posed().peers == PeerLink::none) {
                 refuse(vendor == Vendor::amd ? invalid_value : invalid_device);

@@ -57,7 +57,7 @@ CASE(a_mask_reorders_gpus_and_ends_at_a_bad_entry, all, "VISIBLE=5,2,9,1", nullp
 
 CASE(a_machine_may_have_no_gpu, all, "GPUS=0", nullptr) { EXPECT(call("Init", 0), 100); }
 
-CASE(the_nth_call_of_a_name_fails_on_its_rank, all, "FAIL=2@1 FAIL_WITH=2", nullptr) {
+CASE(the_nth_call_fails_on_its_rank, all, "FAIL=2@1 FAIL_WITH=2", nullptr) {
     setenv("RANK", "1", 1);
     OK(call("Init", 0));
     EXPECT(call("Init", 0), 2);

@@ -48,8 +48,8 @@ void compile_kernels() {
                               by_vendor("nvrtc", "hiprtc", "mtrtc") + std::string(name));
         return reinterpret_cast<int (*)(decltype(arguments)...)>(function)(arguments...);
     };
-    const char* option = by_vendor("--gpu-architecture=sm_90", "--offload-arch=gfx942",
-                                   "--gpu-architecture=mp_31");
+    const char* option =
+        by_vendor("--gpu-architecture=sm_90", "--offload-arch=gfx942", "--gpu-architecture=mp_31");
     void* program;
     std::size_t bytes;
     OK(compiler("CreateProgram", &program, kernel_source, "self_test", 0, nullptr, nullptr));
@@ -93,7 +93,8 @@ bool passes(const Listed& test) {
     int status;
     waitpid(child, &status, 0);
     std::string reported = contents(report), printed = contents(errors);
-    bool is_as_wanted = test.report ? reported.find(test.report) != reported.npos : reported.empty();
+    bool is_as_wanted =
+        test.report ? reported.find(test.report) != reported.npos : reported.empty();
     if (status == 0 && is_as_wanted) return true;
     std::fprintf(stderr, "FAILED on %s: %s (status %#x, wanted the report: %s)\n%s", vendor.c_str(),
                  test.name, status, test.report ? test.report : "none", printed.c_str());
@@ -128,7 +129,8 @@ void* symbol(const std::string& name) {
          "ModuleOccupancyMaxActiveBlocksPerMultiprocessor"},
     };
     std::string own = name;
-    if (vendor == "amd") own = hip_names.count(name) ? hip_names.at(name) : own.substr(0, own.find('_'));
+    if (vendor == "amd")
+        own = hip_names.count(name) ? hip_names.at(name) : own.substr(0, own.find('_'));
     return find(by_vendor("libcuda.so.1", "libamdhip64.so", "libmusa.so.1"),
                 by_vendor("cu", "hip", "mu") + own);
 }

@@ -15,8 +15,8 @@ struct Case {
          void (*body)());
 };
 
-#define CASE(name, vendors, settings, report)                \
-    void name();                                             \
+#define CASE(name, vendors, settings, report)                       \
+    void name();                                                    \
     const Case name##_case(#name, vendors, settings, report, name); \
     void name()
 
@@ -58,8 +58,8 @@ int read_int(Word address);
 
 // Every kernel of kernels.h takes two pointers.
 Word kernel(const char* name);
-int launch(Word kernel, Word stream, Word first, Word second = 0, Word blocks = 1,
-           Word threads = 1, Word shared_bytes = 0);
+int launch(Word kernel, Word stream, Word first, Word second = 0, Word blocks = 1, Word threads = 1,
+           Word shared_bytes = 0);
 
 // Runs `other` in a process with these settings, and `own` beside it. Both get a socket to talk by.
 void with_other_process(const char* settings, void (*own)(int), void (*other)(int));

@@ -68,6 +68,6 @@ int read_int(Word address) {
 int launch(Word kernel, Word stream, Word first, Word second, Word blocks, Word threads,
            Word shared_bytes) {
     void* arguments[] = {&first, &second};
-    return call("LaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, arguments,
-                0);
+    return call("LaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream,
+                arguments, 0);
 }
