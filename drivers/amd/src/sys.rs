@@ -7,6 +7,8 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use symheap_gpu::sys::{Calls, CompilerCalls};
 use symheap_gpu::{Naming, Signature, function_table};
 
+use crate::blas::sys::{BlasCalls, ROCBLAS};
+
 pub const RUNTIME: Naming = Naming {
     prefix: "hip",
     versioned: false,
@@ -67,6 +69,7 @@ pub fn signatures() -> Vec<Signature> {
         Calls::signatures(&RUNTIME),
         HipCalls::signatures(&RUNTIME),
         CompilerCalls::signatures(&HIPRTC),
+        BlasCalls::signatures(&ROCBLAS),
     ]
     .concat()
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use symheap_core::{Error, Fault};
 
 use crate::allocation::Format;
+use crate::blas::LoadedBlas;
 use crate::context::{Context, Owned, warn};
 use crate::device::{choose, describe};
 use crate::explain::explain;
@@ -15,7 +16,7 @@ use crate::memory::Reservations;
 use crate::module::Modules;
 use crate::pinned::Pool;
 use crate::stream::create_stream;
-use crate::{Api, BlasApi, Choice, Device, Failure, lock, output};
+use crate::{Api, Choice, Device, Failure, lock, output};
 
 /// An open GPU. Any thread may call it, and finds its own context and device unchanged.
 ///
@@ -29,7 +30,7 @@ pub struct Gpu {
 
 /// What the process keeps for a device, however often it is opened.
 pub(crate) struct Shared {
-    pub blas: Mutex<Option<Arc<dyn BlasApi>>>,
+    pub blas: Mutex<Option<Arc<LoadedBlas>>>,
     pub modules: Modules,
     pub pinned: Pool,
     pub reservations: Reservations,

@@ -27,7 +27,7 @@ pub mod twin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::{Api, Vendor};
-pub use blas::{Blas, BlasApi, Gemm, Strided};
+pub use blas::{Blas, Gemm, Strided};
 pub use device::{Choice, Device, devices};
 pub use external::{Exportable, External};
 pub use gpu::{Gpu, Memory, PeerAccess};
@@ -39,6 +39,7 @@ pub use stream::{Event, OwnedStream, Rows, Stream};
 // For the vendors' crates.
 pub use allocation::adopt_descriptor;
 pub use api::{Abilities, Foreign, Quirks};
+pub use blas::{BlasApi, BlasStatuses, ColumnMajor, Columns, WORKSPACE_BYTES};
 pub use compiler::Compiler;
 pub use device::until_nul;
 pub use explain::{driver_version, start};

@@ -6,6 +6,8 @@ use symheap_gpu::sys::{Calls, CompilerCalls};
 use symheap_gpu::twin::sys::TwinCalls;
 use symheap_gpu::{Naming, Signature};
 
+use crate::blas::sys::{BlasCalls, MUBLAS};
+
 pub const DRIVER: Naming = Naming {
     prefix: "mu",
     versioned: true,
@@ -29,6 +31,11 @@ pub const MTRTC: Naming = Naming {
 
 /// Every function that this driver may call.
 pub fn signatures() -> Vec<Signature> {
-    [Calls::signatures(&DRIVER), TwinCalls::signatures(&DRIVER), CompilerCalls::signatures(&MTRTC)]
-        .concat()
+    [
+        Calls::signatures(&DRIVER),
+        TwinCalls::signatures(&DRIVER),
+        CompilerCalls::signatures(&MTRTC),
+        BlasCalls::signatures(&MUBLAS),
+    ]
+    .concat()
 }

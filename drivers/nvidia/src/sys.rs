@@ -8,6 +8,8 @@ use symheap_gpu::sys::{Calls, CompilerCalls};
 use symheap_gpu::twin::sys::TwinCalls;
 use symheap_gpu::{Naming, Signature, function_table};
 
+use crate::blas::sys::{BlasCalls, CUBLASLT};
+
 pub const DRIVER: Naming = Naming { prefix: "cu", versioned: true, renamed: &[] };
 
 /// NVRTC, when it gives machine code.
@@ -39,6 +41,7 @@ pub fn signatures() -> Vec<Signature> {
         CompilerCalls::signatures(&NVRTC),
         CompilerCalls::signatures(&NVRTC_PTX),
         NvrtcCalls::signatures(&NVRTC),
+        BlasCalls::signatures(&CUBLASLT),
     ]
     .concat()
 }

@@ -1,9 +1,0 @@
-//! Matrix products by cuBLASLt.
-
-use symheap_core::Fault;
-use symheap_gpu::BlasApi;
-
-/// Called with the GPU's context bound.
-pub(crate) fn load() -> Result<Box<dyn BlasApi>, Fault> {
-    Err(Fault::new("load cuBLASLt", "this build does not support it"))
-}
