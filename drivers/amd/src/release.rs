@@ -22,7 +22,8 @@ impl Release {
 
     pub fn quirks(self) -> Quirks {
         Quirks {
-            // A GPU's L2 cache is not told of a peer's writes to ordinary, coarse-grained memory.
+            // HIP promises a running kernel a peer's writes only in uncached memory. The other,
+            // coarse-grained kind rests on the kernels' system-scope fences and XGMI's snooping.
             allocation_kinds: match self >= Self(7, 0) {
                 true => &[sys::ALLOCATION_UNCACHED, ALLOCATION_PINNED],
                 false => &[ALLOCATION_PINNED],

@@ -36,7 +36,13 @@ impl Context {
         calls: impl FnOnce(&Calls) -> Result<T, Failure>,
     ) -> Result<T, Fault> {
         let result = self.bind().and_then(|_bound| calls(self.api.calls()));
-        result.map_err(|failure| self.fault(action, failure))
+        result.map_err(|failure| {
+            let mut fault = self.fault(action, failure);
+            if failure.is(sys::INVALID_HANDLE) {
+                fault.cause += "; check that the stream is alive and belongs to this GPU";
+            }
+            fault
+        })
     }
 
     /// Makes any calls, without spoiling a graph that this or another thread is capturing.

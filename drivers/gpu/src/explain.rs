@@ -104,7 +104,6 @@ fn remedy(vendor: Vendor, status: c_int) -> Option<String> {
         sys::INVALID_IMAGE | sys::NO_BINARY_FOR_GPU | sys::UNSUPPORTED_PTX => {
             "use a run-time compiler that knows this GPU and is no newer than the driver"
         }
-        sys::INVALID_HANDLE => "check that the stream is alive and belongs to this rank's GPU",
         sys::ILLEGAL_ADDRESS | sys::MISALIGNED_ADDRESS | sys::LAUNCH_FAILED => {
             "an earlier kernel of this process crashed; check the pointers and counts it was \
              given, and restart the process"

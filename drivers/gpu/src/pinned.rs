@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use symheap_core::Fault;
 
 use crate::context::Owned;
-use crate::sys::Calls;
+use crate::sys::{self, Calls};
 use crate::{Gpu, lock, output};
 
 const PAGE: usize = 4096;
@@ -57,19 +57,24 @@ impl Gpu {
         let class = bytes.max(PAGE).checked_next_power_of_two();
         let class = class.ok_or_else(|| Fault::new(&action, "no host has that many"))?;
         let (context, flags) = (self.context(), self.api().quirks().pinned_flags);
-        let block = context.call(action, |calls| {
+        let block = context.call(&action, |calls| {
             let pooled = lock(&self.shared.pinned.0).extract_if(.., |b| b.bytes == class).next();
             if let Some(block) = pooled {
-                return Ok(block);
+                return Ok(Some(block));
             }
             // SAFETY: the outputs are valid, and `host_free` is the counterpart of the allocation.
             unsafe {
                 let allocate = |host| calls.host_allocate(host, class, flags);
-                let host = Owned::create(context, allocate, Calls::host_free)?;
+                let host = match Owned::create(context, allocate, Calls::host_free) {
+                    Err(failure) if failure.is(sys::OUT_OF_MEMORY) => return Ok(None),
+                    host => host?,
+                };
                 let device = output(|device| calls.host_device_address(device, host.handle, 0))?;
-                Ok(Block { host, device, bytes: class })
+                Ok(Some(Block { host, device, bytes: class }))
             }
         })?;
+        let cause = "the host has too little memory; free some, or raise `ulimit -l`";
+        let block = block.ok_or_else(|| Fault::new(action, cause))?;
         let (host, device) = (block.host.handle, block.device);
         // SAFETY: the block has at least `bytes`, and is ours alone.
         unsafe { std::ptr::write_bytes(host as *mut u8, 0, bytes) };
