@@ -46,7 +46,10 @@ impl Kind {
     }
 }
 
-pub const HEADER_WORDS: usize = 4;
+pub use symheap_device::HEADER_WORDS;
+
+/// Above the root, which is below 2^24. No blocks stand for a call on the host.
+const BLOCKS_AT: u32 = 56;
 
 /// The arguments of a call on which all ranks must agree.
 #[derive(Clone, Copy)]
@@ -82,6 +85,12 @@ impl Header {
         ])
     }
 
+    /// The header of the same call on a GPU, with a limit on its blocks.
+    pub fn on_device(mut self, blocks: u8) -> Self {
+        self.0[1] |= u64::from(blocks) << BLOCKS_AT;
+        self
+    }
+
     #[inline]
     pub fn sequence(&self) -> u64 {
         self.0[0]
@@ -115,7 +124,7 @@ impl Header {
         }
         let [_, packed, count, digest] = self.0;
         let [kind, dtype, mode, algorithm, ..] = packed.to_le_bytes();
-        let root = (packed >> 32).to_string();
+        let (root, blocks) = ((packed << 8 >> 40).to_string(), packed >> BLOCKS_AT);
         let uneven = || format!("{count} in uneven parts (checksum {digest:016x})");
         let mut fields =
             vec![("collective", name(Kind::ALL, kind)), ("dtype", name(DType::ALL, dtype))];
@@ -134,6 +143,8 @@ impl Header {
                 ("form", if algorithm >> 7 == 1 { "in place" } else { "out of place" }.to_owned()),
             ]),
         }
+        fields.push(("memory", if blocks == 0 { "host" } else { "device" }.to_owned()));
+        fields.push(("limit on blocks", blocks.to_string()));
         fields.push(("algorithm", name(Algorithm::ALL, algorithm & 0x7f)));
         fields
     }

@@ -4,6 +4,7 @@
 //! within their team unless they have the type `Rank`.
 
 pub mod algorithms;
+pub mod device;
 pub mod plan;
 pub mod verify;
 

@@ -37,6 +37,19 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
     }
 }
 
+/// As [`select`], on GPUs. A signal costs microseconds there, and all go out at once.
+pub fn select_on_device(kind: Kind, size: usize, bytes: usize, in_place: bool) -> Algorithm {
+    const EAGER_BYTES: usize = 32 << 10;
+    const ONE_SHOT_BYTES: usize = 2 << 20;
+    let reads_little = size <= 2 || bytes.saturating_mul(size) <= ONE_SHOT_BYTES;
+    match kind.pattern() {
+        _ if bytes <= EAGER_BYTES => Algorithm::Eager,
+        Pattern::AllReduce if in_place => Algorithm::TwoShot,
+        Pattern::AllReduce | Pattern::Reduce if !reads_little => Algorithm::TwoShot,
+        _ => Algorithm::Direct,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

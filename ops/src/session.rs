@@ -5,6 +5,7 @@ use std::sync::Arc;
 use symheap_core::{DType, Error, Result};
 use symheap_simd::Isa;
 
+use crate::device::Watched;
 use crate::executor::{Buffers, Call, Counts, Progress, Run};
 use crate::fused::Workspace;
 use crate::group::Group;
@@ -34,10 +35,11 @@ pub struct Session {
     pub(crate) isa: Isa,
     pub(crate) buffers: Buffers,
     plans: PlanCache,
+    pub(crate) device: Option<Watched>,
     /// An uneven all-to-all's `Offer`s to each member, then those from each.
     offers: Vec<Offer>,
     remote_starts: Vec<usize>,
-    last_algorithm: Option<Algorithm>,
+    pub(crate) last_algorithm: Option<Algorithm>,
 }
 
 /// What one rank of an uneven all-to-all tells another before any data moves.
@@ -59,6 +61,7 @@ impl Session {
             workspace: Workspace::new(options.isa, options.threads),
             isa: options.isa,
             buffers: Buffers::default(),
+            device: None,
             offers: Vec::new(),
             remote_starts: Vec::new(),
             last_algorithm: None,
@@ -111,16 +114,13 @@ impl Session {
         // SAFETY: passed on to the caller.
         self.guarded(|session| unsafe {
             match call.counts {
-                Counts::Even(count) => session.execute(call, count, count, 0),
-                Counts::Uneven(all) if all.digest() == 0 => {
-                    session.execute(call, all.longest(), all.longest(), 0)
-                }
-                Counts::Uneven(all) => {
-                    session.execute(call, all.longest(), all.total(), all.digest())
-                }
                 Counts::Pairwise { send, receive } => {
                     let longest = session.trade_offers(call, send, receive)?;
                     session.execute(call, longest, longest, 0)
+                }
+                counts => {
+                    let (longest, count, digest) = counts.as_announced();
+                    session.execute(call, longest, count, digest)
                 }
             }
         })

@@ -18,8 +18,7 @@ pub enum Cause {
     PeerGone,
     TimedOut,
     HeadersDiffer,
-    SentCountDiffers,
-    ReceivedCountDiffers,
+    CountsDiffer,
     MessagesDiffer,
     CallsOverlap,
 }
@@ -34,8 +33,7 @@ impl Cause {
             PeerGone,
             TimedOut,
             HeadersDiffer,
-            SentCountDiffers,
-            ReceivedCountDiffers,
+            CountsDiffer,
             MessagesDiffer,
             CallsOverlap,
         ];

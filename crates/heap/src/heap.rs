@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use symheap_bootstrap::ForkGuard;
 use symheap_core::{Chunk, Driver, Error, Fault, Handle, Link, Rank, Remote, Result, Span};
 
+use crate::catalogue::Catalogue;
 use crate::free_list::FreeList;
 use crate::reservation::Reservation;
 
@@ -14,13 +15,14 @@ use crate::reservation::Reservation;
 const ALIGN: usize = 256;
 
 /// The least that the heap grows by, so that peers seldom have to fetch a chunk.
-const GROWTH: usize = 64 << 20;
+pub(crate) const GROWTH: usize = 64 << 20;
 
 /// The memory that this rank owns and peers can reach.
 pub struct Heap {
     rank: Rank,
     limit: usize,
     link: Option<Arc<dyn Link>>,
+    catalogue: Option<Catalogue>,
     reservation: Reservation,
     state: Mutex<State>,
     has_quarantine: AtomicBool,
@@ -31,7 +33,7 @@ struct State {
     free: FreeList,
     /// They back the offsets from 0 on without a gap, which some GPU runtimes need.
     chunks: Vec<(Range<usize>, Box<dyn Chunk>)>,
-    /// How far the link has accepted the chunks.
+    /// How far the link or the catalogue has the chunks.
     exposed: usize,
     quarantine: Vec<Range<usize>>,
 }
@@ -44,12 +46,32 @@ impl Heap {
         link: Option<Arc<dyn Link>>,
         limit: usize,
     ) -> Result<Arc<Self>> {
+        Self::reserve(rank, driver, (link, None), limit)
+    }
+
+    /// A heap that no link reaches, and whose chunks are listed in `catalogue`.
+    pub fn listed_in(
+        catalogue: Option<Catalogue>,
+        rank: Rank,
+        driver: Arc<dyn Driver>,
+        limit: usize,
+    ) -> Result<Arc<Self>> {
+        Self::reserve(rank, driver, (None, catalogue), limit)
+    }
+
+    fn reserve(
+        rank: Rank,
+        driver: Arc<dyn Driver>,
+        (link, catalogue): (Option<Arc<dyn Link>>, Option<Catalogue>),
+        limit: usize,
+    ) -> Result<Arc<Self>> {
         let state =
             State { free: FreeList::new(limit), chunks: vec![], exposed: 0, quarantine: vec![] };
         Ok(Arc::new(Self {
             rank,
             limit,
             link,
+            catalogue,
             reservation: Reservation::new(driver, limit).map_err(|fault| fault.on(rank))?,
             state: Mutex::new(state),
             has_quarantine: AtomicBool::new(false),
@@ -144,6 +166,12 @@ impl Heap {
             unsafe { link.expose(at, span) }?;
             state.exposed = backed;
         }
+        if let Some(catalogue) = &self.catalogue {
+            for (range, chunk) in state.chunks.iter().filter(|it| it.0.start >= state.exposed) {
+                catalogue.add(range.start, range.len(), chunk.export()?)?;
+            }
+            state.exposed = backed;
+        }
         Ok(())
     }
 
@@ -186,6 +214,13 @@ impl Block {
     /// Its addresses, padding included.
     pub fn span(&self) -> Span {
         Span { address: self.address(), bytes: self.range.len() }
+    }
+
+    /// Where the chunk that backs its last byte ends.
+    pub fn end_of_chunk(&self) -> usize {
+        let state = self.heap.state();
+        let mut ends = state.chunks.iter().map(|(range, _)| range.end);
+        ends.find(|&end| end >= self.range.end).unwrap_or(0)
     }
 
     /// Gives up on the block, because a stalled peer may still write to it.

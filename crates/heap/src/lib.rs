@@ -5,6 +5,7 @@
 //! Everything here is local. Ranks agree on offsets one layer up; a peer that is given an offset
 //! fetches the chunks behind it from the owner's [`Exporter`] when it first needs them.
 
+mod catalogue;
 mod exporter;
 mod free_list;
 mod heap;
@@ -12,6 +13,7 @@ mod peer;
 mod reservation;
 mod wire;
 
+pub use catalogue::Catalogue;
 pub use exporter::{Door, Exporter};
 pub use heap::{Block, Heap};
-pub use peer::{PeerHeap, fetch_process};
+pub use peer::{Chunks, PeerHeap, fetch_process};

@@ -21,26 +21,28 @@ const PATIENCE: Duration = Duration::from_millis(50);
 /// The pause before asking again when the peer's queue is full.
 const RETRY: Duration = Duration::from_millis(1);
 
+/// Gives out one peer's chunks.
+pub trait Chunks: Send + Sync {
+    /// The length and a handle of the chunk that starts at `offset`.
+    fn fetch(&self, offset: usize, deadline: Deadline) -> Result<(usize, Handle)>;
+}
+
 /// The local view of one peer's heap.
 pub struct PeerHeap {
-    client: Client,
+    rank: Rank,
+    chunks: Box<dyn Chunks>,
     reservation: Reservation,
     mapped: AtomicUsize,
     mapping: Mutex<()>,
 }
 
 impl PeerHeap {
-    /// Reserves `limit` bytes for the counterpart of `own` on `peer`.
-    pub fn new(
-        own: &Heap,
-        peer: Rank,
-        door: Door,
-        limit: usize,
-        liveness: Arc<Liveness>,
-    ) -> Result<Self> {
+    /// Reserves `limit` bytes for a peer's counterpart of `own`.
+    pub fn new(own: &Heap, chunks: Box<dyn Chunks>, limit: usize) -> Result<Self> {
         let rank = own.rank();
         Ok(Self {
-            client: Client { rank, peer, door, liveness },
+            rank,
+            chunks,
             reservation: Reservation::new(own.driver().clone(), limit).map_err(|f| f.on(rank))?,
             mapped: AtomicUsize::new(0),
             mapping: Mutex::new(()),
@@ -65,18 +67,16 @@ impl PeerHeap {
                 return Ok(());
             }
             // Asked without the lock, so that each thread waits by its own deadline.
-            let reply = self.client.ask(Wanted::Chunk { offset }, deadline)?;
-            let (granted, descriptor) = reply.ok_or_else(|| self.client.gone())?;
+            let (bytes, handle) = self.chunks.fetch(offset, deadline)?;
             let _mapping = self.mapping.lock().unwrap_or_else(PoisonError::into_inner);
             if self.mapped.load(Ordering::Acquire) == offset {
-                let handle = Handle { descriptor, data: granted.data };
-                let imported = self.reservation.span(offset, granted.bytes).and_then(|span| {
+                let imported = self.reservation.span(offset, bytes).and_then(|span| {
                     // SAFETY: the span is in our reservation, starts where the mapped part ends,
                     // and has the length that the chunk's owner gave.
                     unsafe { self.reservation.driver.import(handle, span) }
                 });
-                imported.map_err(|fault| fault.on(self.client.rank))?;
-                self.mapped.store(offset + granted.bytes, Ordering::Release);
+                imported.map_err(|fault| fault.on(self.rank))?;
+                self.mapped.store(offset + bytes, Ordering::Release);
             }
         }
     }
@@ -100,6 +100,21 @@ struct Client {
     peer: Rank,
     door: Door,
     liveness: Arc<Liveness>,
+}
+
+impl Door {
+    /// The chunks of `peer`, whose door this is, for `rank`.
+    pub fn chunks(&self, rank: Rank, peer: Rank, liveness: Arc<Liveness>) -> Box<dyn Chunks> {
+        Box::new(Client { rank, peer, door: self.clone(), liveness })
+    }
+}
+
+impl Chunks for Client {
+    fn fetch(&self, offset: usize, deadline: Deadline) -> Result<(usize, Handle)> {
+        let reply = self.ask(Wanted::Chunk { offset }, deadline)?;
+        let (granted, descriptor) = reply.ok_or_else(|| self.gone())?;
+        Ok((granted.bytes, Handle { descriptor, data: granted.data }))
+    }
 }
 
 impl Client {

@@ -118,8 +118,8 @@ impl Lanes {
         }
         let is_near = fetch_process(rank, peer, &card.door, &self.liveness, deadline)?;
         if is_near && shares_memory && card.nonce.is_some() {
-            let door = card.door.clone();
-            let heap = PeerHeap::new(&self.heap, peer, door, limit, self.liveness.clone())?;
+            let chunks = card.door.chunks(rank, peer, self.liveness.clone());
+            let heap = PeerHeap::new(&self.heap, chunks, limit)?;
             let nameplate = heap.address(card.nameplate, nameplate::BYTES, deadline.remaining())?;
             // SAFETY: the nameplate was just mapped, and blocks are aligned.
             let nonce = unsafe { word_at(nameplate + nameplate::NONCE) }.load(Ordering::Acquire);
@@ -146,7 +146,7 @@ impl Lanes {
     }
 
     /// Who is alive.
-    pub fn liveness(&self) -> &Liveness {
+    pub fn liveness(&self) -> &Arc<Liveness> {
         &self.liveness
     }
 

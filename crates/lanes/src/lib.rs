@@ -2,12 +2,14 @@
 //!
 //! Internal: use the `symheap` crate.
 
+mod device;
 mod lanes;
 mod lease;
 mod linked;
 mod mapped;
 mod nameplate;
 
+pub use device::{DeviceCard, DeviceLanes};
 pub use lanes::{Card, Fate, Lanes};
 pub use lease::{Lease, Terms};
 pub use mapped::{copy_shared, word_at};

@@ -13,8 +13,8 @@ use crate::{Element, RawSlice};
 /// Elements on the symmetric heap, at the same offset on every rank that allocated them.
 ///
 /// Collectives read and write a buffer in place, where ordinary memory has to be copied through the
-/// team's scratch. Peers touch it only while it is lent to a call, so between calls it lends plain
-/// slices. If it was the output of a call that failed, a stalled peer may still write to it: from
+/// team's scratch. Peers touch it only while it is lent to a call, so between calls one in host
+/// memory lends plain slices. If it was the output of a call that failed, a stalled peer may still write to it: from
 /// then on it can only be copied from, and its memory is never reused.
 ///
 /// Dropping a buffer frees it on this rank, and waits for nobody.
@@ -23,14 +23,15 @@ use crate::{Element, RawSlice};
 /// # use symheap::{Config, Op, World};
 /// # World::threads(2, Config::new(), |world| {
 /// let mut buffer = world.allocate::<i32>(4)?;
-/// buffer.as_mut_slice()?.fill(1);
+/// buffer.write(0, &[1; 4])?;
 /// world.all_reduce_in_place(&mut buffer.part_mut(2..)?, Op::Sum)?;
-/// assert_eq!(buffer.as_slice()?, [1, 1, 2, 2]);
+/// assert_eq!(buffer.to_vec()?, [1, 1, 2, 2]);
 /// # Ok(()) })?; Ok::<(), symheap::Error>(())
 /// ```
 pub struct Buffer<T: Element> {
     block: Block,
     len: usize,
+    memory: MemoryKind,
     element: PhantomData<T>,
 }
 
@@ -45,7 +46,7 @@ pub struct PartMut<'a, T: Element>(&'a mut Buffer<T>, Range<usize>);
 impl<T: Element> Buffer<T> {
     /// `block` is backed and holds `len` elements.
     pub(crate) fn new(block: Block, len: usize) -> Self {
-        Self { block, len, element: PhantomData }
+        Self { memory: block.heap().driver().memory_kind(), block, len, element: PhantomData }
     }
 
     /// The number of elements.
@@ -65,7 +66,7 @@ impl<T: Element> Buffer<T> {
 
     /// Where its memory lives.
     pub fn memory_kind(&self) -> MemoryKind {
-        self.block.heap().driver().memory_kind()
+        self.memory
     }
 
     /// Its address, which never changes.
@@ -78,15 +79,17 @@ impl<T: Element> Buffer<T> {
         self.block.address() as *mut T
     }
 
-    /// The elements, unless the buffer is [quarantined](Error::Quarantined).
+    /// The elements, unless the buffer is on a GPU or [quarantined](Error::Quarantined).
     pub fn as_slice(&self) -> Result<&[T]> {
+        self.expect_on_host()?;
         // SAFETY: the block is mapped and initialised, and peers write it only while it is
         // borrowed exclusively or quarantined.
         self.readable().map(|_| unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len) })
     }
 
-    /// The elements for writing, unless the buffer is [quarantined](Error::Quarantined).
+    /// The elements for writing, unless the buffer is on a GPU or [quarantined](Error::Quarantined).
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
+        self.expect_on_host()?;
         // SAFETY: as in `as_slice`. A stalled peer that still reads it discards what it has read.
         self.writable()
             .map(|_| unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr(), self.len) })
@@ -139,14 +142,27 @@ impl<T: Element> Buffer<T> {
         Err(Error::argument(self.block.heap().rank(), operation, reason))
     }
 
+    fn expect_on_host(&self) -> Result<()> {
+        let reason = "the buffer is on a GPU; copy with `read` and `write`, or allocate it through \
+                      `with_memory(MemoryKind::Host)`";
+        match self.memory {
+            MemoryKind::Host => Ok(()),
+            _ => Err(Error::argument(self.block.heap().rank(), "a slice", reason)),
+        }
+    }
+
     fn raw(&self) -> RawSlice {
-        RawSlice::new(self.as_ptr().cast(), self.len, T::DTYPE)
+        let memory = Some(self.memory);
+        RawSlice { memory, ..RawSlice::new(self.as_ptr().cast(), self.len, T::DTYPE) }
     }
 
     /// # Safety
     /// Both ranges are valid, and apart.
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()> {
         let heap = self.block.heap();
+        if self.memory != MemoryKind::Host {
+            heap.check_not_forked()?;
+        }
         // SAFETY: passed on to the caller.
         unsafe { heap.driver().copy(from, to, bytes) }.map_err(|fault| fault.on(heap.rank()))
     }

@@ -163,7 +163,7 @@ impl Collective {
             (_, true) => output.dtype,
             _ => DType::U8,
         };
-        let unused = RawSlice { address: 0, len: 0, dtype, is_lent: false };
+        let unused = RawSlice { is_lent: false, ..RawSlice::new(std::ptr::null(), 0, dtype) };
         let (input, output) =
             (if has.0 { input } else { unused }, if has.1 { output } else { unused });
         input.check("input", dtype)?;
@@ -187,6 +187,11 @@ impl Collective {
             algorithm: self.algorithm,
             timeout,
         })
+    }
+
+    /// The root, if the collective suits a team of `size`.
+    pub(crate) fn root(&self, size: usize) -> Result<usize, String> {
+        self.task(size).map(|task| task.root as usize)
     }
 
     /// Checks what does not depend on the buffers.

@@ -1,11 +1,15 @@
 //! How a rank joins a world, and how it runs there.
 
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use symheap_bootstrap::{Endpoint, Identity, Rendezvous, Store};
-use symheap_core::{Error, Link, Result, named_enum, parse_bytes, parse_name, parse_seconds};
+use symheap_core::{
+    Error, Link, MAX_RANKS, Result, named_enum, parse_bytes, parse_name, parse_seconds,
+};
 use symheap_ops::plan::Plan;
 use symheap_simd::{Isa, Simd};
 
@@ -66,6 +70,9 @@ pub struct Config {
     heap_limit: Option<usize>,
     threads: Option<usize>,
     simd: Option<Simd>,
+    device: Option<usize>,
+    blocks: Option<usize>,
+    cache: Option<PathBuf>,
     pub(crate) hooks: Hooks,
     /// How many ranks share this process's address space, if more than one.
     pub(crate) ranks_in_process: Option<usize>,
@@ -108,6 +115,14 @@ pub(crate) struct Settings {
     pub heap_limit: Option<usize>,
     pub threads: Option<usize>,
     pub isa: Isa,
+    pub driver: DriverChoice,
+    pub device: Option<usize>,
+    pub blocks: Option<usize>,
+    pub cache: Option<PathBuf>,
+    /// A bad one matters only to a GPU driver.
+    pub local_rank: Result<Option<usize>>,
+    /// Whether the world's ranks are threads of this process.
+    pub is_thread: bool,
 }
 
 impl Config {
@@ -143,6 +158,23 @@ impl Config {
         Self { driver: Some(driver), ..self }
     }
 
+    /// The GPU, by its number among those visible (`SYMHEAP_DEVICE`; default: the thread's current
+    /// one, else that of `LOCAL_RANK`, else the only one).
+    pub fn device(self, ordinal: usize) -> Self {
+        Self { device: Some(ordinal), ..self }
+    }
+
+    /// The most blocks that a team's collective takes on a GPU (`SYMHEAP_BLOCKS`, 1 to 128; default:
+    /// a quarter of its multiprocessors, up to 32). Each costs the team about 1 MiB of scratch.
+    pub fn blocks(self, blocks: usize) -> Self {
+        Self { blocks: Some(blocks), ..self }
+    }
+
+    /// The directory for compiled kernels (`SYMHEAP_CACHE`; default `~/.cache/symheap`).
+    pub fn cache(self, directory: impl Into<PathBuf>) -> Self {
+        Self { cache: Some(directory.into()), ..self }
+    }
+
     /// The link (`SYMHEAP_LINK`; default `auto`).
     pub fn link(self, link: LinkChoice) -> Self {
         Self { link: Some(link), ..self }
@@ -153,8 +185,8 @@ impl Config {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// The bytes to which the heap may grow, with the few MiB of scratch that each team takes
-    /// (`SYMHEAP_HEAP_LIMIT`; default 128 GiB, or less where address space is short).
+    /// The bytes to which each heap may grow, with the scratch that each team takes
+    /// (`SYMHEAP_HEAP_LIMIT`; default 128 GiB, or less where address space is short, and all of a GPU).
     pub fn heap_limit(self, bytes: usize) -> Self {
         Self { heap_limit: Some(bytes), ..self }
     }
@@ -211,39 +243,36 @@ impl Config {
 
     fn resolve(&self, timeout: Duration) -> Result<Settings> {
         const MOST_THREADS: usize = 4096;
-        let missing = |what: String, instead: &str| {
-            let reason = format!("this version of symheap does not have it; use {instead}");
-            Err(Error::Unavailable { what, reason })
-        };
-        match setting(self.driver, "SYMHEAP_DRIVER", |name, text| {
+        const MOST_BLOCKS: usize = 128;
+        const MOST_GPUS: usize = 1024;
+        let driver = setting(self.driver, "SYMHEAP_DRIVER", |name, text| {
             parse_name(name, text, DriverChoice::ALL)
-        })? {
-            None | Some(DriverChoice::Auto | DriverChoice::Host) => {}
-            Some(driver) => return missing(format!("the {driver} driver"), "the host driver"),
-        }
+        })?;
         match setting(self.link, "SYMHEAP_LINK", |name, text| {
             parse_name(name, text, LinkChoice::ALL)
         })? {
             None | Some(LinkChoice::Auto) => {}
             Some(link) => {
-                return missing(format!("the {link} link"), "auto, with all ranks on one host");
+                let reason = "this version of symheap does not have it; use auto, with all ranks on one host";
+                return Err(Error::Unavailable {
+                    what: format!("the {link} link"),
+                    reason: reason.to_owned(),
+                });
             }
         }
-        let bad_threads = |text: &str| {
-            Error::setting("SYMHEAP_THREADS", text, format!("a number from 1 to {MOST_THREADS}"))
-        };
-        let threads = setting(self.threads, "SYMHEAP_THREADS", |_, text| {
-            text.trim().parse().map_err(|_| bad_threads(text))
-        })?;
-        if let Some(threads) = threads.filter(|threads| !(1..=MOST_THREADS).contains(threads)) {
-            return Err(bad_threads(&threads.to_string()));
-        }
+        let cache = setting(self.cache.clone(), "SYMHEAP_CACHE", |_, text| Ok(text.trim().into()))?;
         let simd =
             setting(self.simd, "SYMHEAP_SIMD", |name, text| parse_name(name, text, Simd::ALL))?;
         Ok(Settings {
             timeout,
             heap_limit: setting(self.heap_limit, "SYMHEAP_HEAP_LIMIT", parse_bytes)?,
-            threads,
+            threads: number(self.threads, "SYMHEAP_THREADS", 1..=MOST_THREADS)?,
+            driver: driver.unwrap_or(DriverChoice::Auto),
+            device: number(self.device, "SYMHEAP_DEVICE", 0..=MOST_GPUS - 1)?,
+            blocks: number(self.blocks, "SYMHEAP_BLOCKS", 1..=MOST_BLOCKS)?,
+            cache: cache.or_else(|| Some(dirs::cache_dir()?.join("symheap"))),
+            local_rank: number(None, "LOCAL_RANK", 0..=MAX_RANKS - 1),
+            is_thread: self.ranks_in_process.is_some(),
             isa: simd.map_or_else(|| Ok(Isa::best()), Isa::new)?,
         })
     }
@@ -263,6 +292,16 @@ fn setting<T>(
     set.map(Ok).or_else(|| text().map(|text| parse(name, &text))).transpose()
 }
 
+fn number(set: Option<usize>, name: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {
+    let bad = |text: &str| {
+        Error::setting(name, text, format!("a number from {} to {}", range.start(), range.end()))
+    };
+    match setting(set, name, |_, text| text.trim().parse().map_err(|_| bad(text)))? {
+        Some(number) if !range.contains(&number) => Err(bad(&number.to_string())),
+        number => Ok(number),
+    }
+}
+
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config")
@@ -272,6 +311,9 @@ impl fmt::Debug for Config {
             .field("heap_limit", &self.heap_limit)
             .field("threads", &self.threads)
             .field("simd", &self.simd)
+            .field("device", &self.device)
+            .field("blocks", &self.blocks)
+            .field("cache", &self.cache)
             .finish_non_exhaustive()
     }
 }

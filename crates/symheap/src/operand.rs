@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use symheap_core::Result;
+use symheap_core::{MemoryKind, Result};
 
 use crate::{Element, RawSlice};
 
@@ -32,7 +32,13 @@ pub trait Output<T: Element>: Writable<T> {}
 impl<T: Element, O: Writable<T> + ?Sized> Output<T> for O {}
 
 fn ordinary<T: Element>(address: *const T, len: usize) -> Result<RawSlice> {
-    Ok(RawSlice { address: address as usize, len, dtype: T::DTYPE, is_lent: false })
+    Ok(RawSlice {
+        address: address as usize,
+        len,
+        dtype: T::DTYPE,
+        is_lent: false,
+        memory: Some(MemoryKind::Host),
+    })
 }
 
 macro_rules! slices {

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use symheap_core::DType;
+use symheap_core::{DType, MemoryKind};
 
 /// Elements at an address, of a type chosen at run time. It owns and borrows nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,12 +14,14 @@ pub struct RawSlice {
     /// Whether peers may write it, if it is in the heap. Never so for a Rust slice, which its owner
     /// can still reach after a call has failed.
     pub(crate) is_lent: bool,
+    /// `None` if only the driver can tell.
+    pub(crate) memory: Option<MemoryKind>,
 }
 
 impl RawSlice {
     /// `len` elements from `pointer` on. It may be null if `len` is 0.
     pub fn new(pointer: *const c_void, len: usize, dtype: DType) -> Self {
-        Self { address: pointer as usize, len, dtype, is_lent: true }
+        Self { address: pointer as usize, len, dtype, is_lent: true, memory: None }
     }
 
     pub(crate) fn bytes(self) -> usize {
@@ -72,9 +74,10 @@ impl RawSlice {
 
 /// The device queue on which a raw call is ordered.
 ///
-/// Host memory has only [`Stream::DEFAULT`], on which a call has run by the time it returns.
+/// The host has only [`Stream::DEFAULT`], on which a call has run by the time it returns. Ranks that
+/// share a GPU and a process share its default stream too, and so each needs another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stream(usize);
+pub struct Stream(pub(crate) usize);
 
 impl Stream {
     /// The default stream.
@@ -85,10 +88,19 @@ impl Stream {
         Self(handle as usize)
     }
 
+    /// The vendor's handle.
+    pub fn as_raw(self) -> *mut c_void {
+        self.0 as *mut c_void
+    }
+
+    pub(crate) fn on_gpu(self) -> symheap_gpu::Stream {
+        symheap_gpu::Stream(self.0)
+    }
+
     pub(crate) fn check(self) -> Result<(), String> {
         match self {
             Self::DEFAULT => Ok(()),
-            _ => Err("the host driver has no streams; pass the default one".to_owned()),
+            _ => Err("the host has no streams; pass the default one".to_owned()),
         }
     }
 }

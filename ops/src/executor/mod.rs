@@ -29,6 +29,19 @@ pub enum Counts<'a> {
     },
 }
 
+impl Counts<'_> {
+    /// The longest block that this rank knows of, and the count and the digest of a header.
+    #[inline]
+    pub(crate) fn as_announced(&self) -> (usize, usize, u64) {
+        match *self {
+            Self::Even(count) => (count, count, 0),
+            Self::Uneven(all) if all.digest() == 0 => (all.longest(), all.longest(), 0),
+            Self::Uneven(all) => (all.longest(), all.total(), all.digest()),
+            Self::Pairwise { send, .. } => (send.longest(), 0, 0),
+        }
+    }
+}
+
 /// One rank's arguments to a collective.
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {

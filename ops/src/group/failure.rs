@@ -37,37 +37,43 @@ impl Group {
     }
 
     /// The error with which this rank has failed the team.
-    pub(crate) fn failure(&self) -> Option<&Error> {
+    pub fn failure(&self) -> Option<&Error> {
         self.failure.get()
     }
 
     /// Fails the team for good, and returns the error that it failed with first.
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
+        self.fail_at(error, self.completed() + 1)
+    }
+
+    /// As `fail`, at a call that a GPU was running when the host had made later ones.
+    #[cold]
+    pub(crate) fn fail_at(&self, error: Error, sequence: u64) -> Error {
         if let Err(forked) = self.lanes.heap().check_not_forked() {
             return forked;
         }
         // A peer that has gone, or whose link has, may have said why.
         let is_symptom =
             matches!(error, Error::Died { .. } | Error::Left { .. } | Error::System { .. });
-        let cause = is_symptom.then(|| self.known_failure(self.completed() + 1)).flatten();
+        let cause = is_symptom.then(|| self.known_failure(sequence)).flatten();
         let error = cause.unwrap_or(error);
         // Other threads that fail wait here, so that none returns before the peers are told.
         let first = self.failure.get_or_init(|| {
             self.quarantine_scratch();
-            self.announce(&error);
+            self.announce(&error, sequence);
             error
         });
         first.clone()
     }
 
-    fn announce(&self, error: &Error) {
+    fn announce(&self, error: &Error, sequence: u64) {
         let mut record = [0; NOTICE];
         encode_error(self.lanes.rank(), error, &mut record);
         let notice = self.areas.notices + self.me * NOTICE;
         // SAFETY: our own notice is in our scratch, and is written only here, once.
         unsafe { copy_shared(record.as_ptr() as usize, self.local(notice), NOTICE) };
-        let (failed_at, sequence) = (self.failed_at(self.me), self.completed() + 1);
+        let failed_at = self.failed_at(self.me);
         self.word(failed_at).store(sequence, Ordering::Release);
         for member in self.peers() {
             // A member that cannot be told is gone, or will find that we are.
@@ -89,9 +95,15 @@ impl Group {
         self.word(self.areas.alarm).load(Ordering::Acquire) != 0
     }
 
+    /// The earliest call at which this rank or a peer has failed.
+    pub(crate) fn first_failed_call(&self) -> Option<u64> {
+        let calls = (0..self.size()).map(|member| self.word(self.failed_at(member)));
+        calls.map(|call| call.load(Ordering::Acquire)).filter(|&call| call != 0).min()
+    }
+
     /// Our own failure, or the earliest that a peer has reported for a call up to `sequence`.
     #[cold]
-    pub(super) fn known_failure(&self, sequence: u64) -> Option<Error> {
+    pub(crate) fn known_failure(&self, sequence: u64) -> Option<Error> {
         if let Some(error) = self.failure.get() {
             return Some(error.clone());
         }

@@ -99,6 +99,16 @@ impl Group {
         self.departure(Awaited::Only(member), 0)
     }
 
+    /// The members that have left or ended, and whether each was killed.
+    pub(crate) fn absentees(&self) -> impl Iterator<Item = (usize, bool)> {
+        let has_left = |&member: &usize| self.lease.farewell_of(member).is_some();
+        let ended = self.lanes.ended().filter_map(move |(rank, fate)| {
+            let member = self.members.iter().position(|member| member.rank == rank)?;
+            Some((member, fate == Fate::Killed && !has_left(&member)))
+        });
+        self.peers().filter(has_left).map(|member| (member, false)).chain(ended)
+    }
+
     /// Gives up the core for a moment that suits the time `waited`, and says whether `is_ready`.
     pub fn pause(
         &self,
@@ -145,7 +155,7 @@ impl Group {
 
     /// A member that is gone though the wait needs it, or that was killed. A death comes first,
     /// since others may have left because of it.
-    pub(super) fn departure(&self, awaited: Awaited, sequence: u64) -> Option<Error> {
+    pub(crate) fn departure(&self, awaited: Awaited, sequence: u64) -> Option<Error> {
         let member_of = |rank| self.members.iter().position(|member| member.rank == rank);
         let mut ended: Vec<_> = (self.lanes.ended())
             .filter_map(|(rank, fate)| Some((member_of(rank)?, fate)))

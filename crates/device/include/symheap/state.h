@@ -23,9 +23,8 @@ enum Cause : u32 {
     PEER_GONE,
     TIMED_OUT,
     HEADERS_DIFFER,
-    // `ours` is what we send or expect, and `theirs` what the member expects or sends.
-    SENT_COUNT_DIFFERS,
-    RECEIVED_COUNT_DIFFERS,
+    // Each side's first two words are the bytes that it sends and expects.
+    COUNTS_DIFFER,
     MESSAGES_DIFFER,
     CALLS_OVERLAP,
 };

@@ -1,6 +1,6 @@
 //! Collective allocation: the members check their requests, and agree on an offset.
 
-use symheap_core::{DType, Error, Result};
+use symheap_core::{DType, Error, MemoryKind, Result};
 use symheap_heap::Block;
 use symheap_lanes::{Lease, Terms};
 use symheap_ops::{Kind, Session};
@@ -32,7 +32,7 @@ impl<T: Element> sealed::Placed for Window<T> {
     }
 }
 
-const USES: [&str; 2] = ["a buffer", "a window"];
+const USES: [&str; 4] = ["a buffer", "a window", "a buffer on a GPU", "a window on a GPU"];
 
 /// Allocation
 impl Team {
@@ -45,6 +45,7 @@ impl Team {
         let (mut block, bytes) = self.claim(session, T::DTYPE, len, false)?;
         self.agree(session, Kind::Allocate, block.back(bytes).map(|()| [0; 3]))?;
         self.agree(session, Kind::Allocate, self.reach(&block).map(|()| [0; 3]))?;
+        self.note_reached(&block);
         Ok(Buffer::new(block, len))
     }
 
@@ -68,6 +69,7 @@ impl Team {
             }
             return Err(error);
         }
+        self.note_reached(terms.block());
         let offset = terms.block().offset();
         // SAFETY: these are the members' words for this window, and we have reached them.
         let lease = unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), members) };
@@ -99,10 +101,11 @@ impl Team {
         is_window: bool,
     ) -> Result<(Block, usize)> {
         let bytes = len.saturating_mul(dtype.size());
+        let usage = u64::from(is_window) + 2 * u64::from(self.memory == MemoryKind::Device);
         let requests = self.agree(
             session,
             Kind::Allocate,
-            Ok([dtype as u64, bytes as u64, is_window.into()]),
+            self.heap().map(|_| [dtype as u64, bytes as u64, usage]),
         )?;
         self.expect_equal(
             Kind::Allocate,
@@ -110,7 +113,7 @@ impl Team {
             [
                 ("dtype", &|dtype| DType::ALL[dtype as usize].to_string()),
                 ("size", &|bytes| format!("{bytes} bytes")),
-                ("use", &|is_window| USES[is_window as usize].to_owned()),
+                ("use", &|usage| USES[usage as usize].to_owned()),
             ],
         )?;
         // Only now is it certain that we know what the members dropped before this call.
@@ -118,7 +121,7 @@ impl Team {
         let mut lowest = 0;
         loop {
             // Each holds its proposal, since other teams may be allocating on other threads.
-            let block = self.lanes().heap().claim(bytes, lowest);
+            let block = self.heap()?.claim(bytes, lowest);
             let proposal =
                 block.as_ref().map(|block| [block.offset() as u64, 0, 0]).map_err(Error::clone);
             let proposals = self.agree(session, Kind::Allocate, proposal)?;
@@ -131,9 +134,18 @@ impl Team {
 
     /// Maps the members' counterparts of `block` now, so that no later call has to.
     fn reach(&self, block: &Block) -> Result<()> {
-        self.members().into_iter().try_for_each(|rank| {
-            self.lanes().address(rank, block.offset(), block.span().bytes, self.timeout).map(drop)
+        let (offset, bytes, device) = (block.offset(), block.span().bytes, self.device_if_used()?);
+        self.members().into_iter().try_for_each(|rank| match device {
+            Some(device) => device.lanes().address(rank, offset, bytes, self.timeout).map(drop),
+            None => self.lanes().address(rank, offset, bytes, self.timeout).map(drop),
         })
+    }
+
+    /// Once all members have reached `block`, their kernels can be sent there.
+    fn note_reached(&self, block: &Block) {
+        if let Ok(Some(device)) = self.device_if_used() {
+            device.lanes().note_mapped(self.members(), block);
+        }
     }
 
     /// Names the first of `fields`, one for each word, in which a member differs from member 0.

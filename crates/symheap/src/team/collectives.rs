@@ -1,6 +1,6 @@
 //! The forms in which a team runs a [`Collective`].
 
-use symheap_core::{Op, Rank, Result};
+use symheap_core::{DType, Op, Rank, Result};
 
 use super::{Calls, Team};
 use crate::{Collective, Element, Input, Output, Pending, RawSlice, Stream};
@@ -106,7 +106,7 @@ impl Team {
         // SAFETY: both are borrowed for the call, and a buffer that peers may write after a failure
         // is quarantined.
         self.call(|calls| unsafe {
-            self.execute(calls, collective, [input.readable()?, output.writable()?])
+            self.execute(calls, collective, [input.readable()?, output.writable()?], None)
         })
     }
 
@@ -139,7 +139,9 @@ impl Team {
         let collective = collective.clone();
         self.start_call((input, output), move |team, calls, (input, output)| {
             // SAFETY: as in `run`; the job owns both.
-            unsafe { team.execute(calls, &collective, [input.readable()?, output.writable()?]) }
+            unsafe {
+                team.execute(calls, &collective, [input.readable()?, output.writable()?], None)
+            }
         })
     }
 
@@ -162,7 +164,24 @@ impl Team {
         })
     }
 
+    /// Compiles and loads what `collective` needs on a GPU, for any length of `dtype`. Calls of it
+    /// on device memory then compile and allocate nothing. It involves no other rank.
+    ///
+    /// Loading a kernel waits for those that are running. So prepare first if a rank may launch
+    /// one team's call while another team's waits for a peer.
+    pub fn prepare(&self, collective: &Collective, dtype: DType) -> Result<()> {
+        let root = collective.root(self.size()).map_err(|it| self.refusal(collective.kind, it))?;
+        match self.launching(collective.kind, None)? {
+            Some(_) => self.turn()?.session.prepare_on_device(collective.kind, dtype, root),
+            None => Ok(()),
+        }
+    }
+
     /// Runs any collective on raw memory. It is in place if the two lie as that form has them.
+    ///
+    /// On a GPU it is queued on `stream` and returns at once, unless a buffer is ordinary host
+    /// memory; [`synchronize`](Self::synchronize) or [`status`](Self::status) tells how it went.
+    /// A graph can capture it, and needs the team to live for as long as it is launched.
     ///
     /// # Safety
     /// The input is readable and the output writable, and nothing else writes the one or uses the
@@ -176,9 +195,8 @@ impl Team {
         stream: Stream,
     ) -> Result<()> {
         self.call(|calls| {
-            stream.check().map_err(|reason| self.refusal(collective.kind, reason))?;
             // SAFETY: passed on to the caller.
-            unsafe { self.execute(calls, collective, [input, output]) }
+            unsafe { self.execute(calls, collective, [input, output], Some(stream)) }
         })
     }
 
@@ -192,7 +210,7 @@ impl Team {
         let buffers = collective.within(data.writable()?, self.group().me(), self.size());
         let buffers = buffers.map_err(|reason| self.refusal(collective.kind, reason))?;
         // SAFETY: as in `run`.
-        unsafe { self.execute(calls, collective, buffers) }
+        unsafe { self.execute(calls, collective, buffers, None) }
     }
 
     /// # Safety
@@ -202,11 +220,22 @@ impl Team {
         calls: &mut Calls,
         collective: &Collective,
         buffers: [RawSlice; 2],
+        stream: Option<Stream>,
     ) -> Result<()> {
+        let launching = self.launching(collective.kind, stream)?;
         // Matched by reference: moving the fresh call would stall on its own stores.
         match &collective.bind(buffers, self.group().me(), self.size(), self.timeout) {
             // SAFETY: `bind` has checked the lengths and the overlap; the rest is the caller's promise.
-            Ok(call) => unsafe { calls.session.run(call) },
+            Ok(call) => unsafe {
+                if let Some(launching) = launching {
+                    return calls.session.run_on_device(call, launching);
+                }
+                let used =
+                    buffers.into_iter().zip([call.input, call.output]).filter(|it| it.1 != 0);
+                used.into_iter()
+                    .try_for_each(|(buffer, _)| self.expect_on_host(call.kind, buffer))?;
+                calls.session.run(call)
+            },
             Err(reason) => Err(self.refusal(collective.kind, reason)),
         }
     }

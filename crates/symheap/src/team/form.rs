@@ -134,7 +134,8 @@ impl Team {
                 meeting.exchange(mine)
             });
             if !meeting.catch_up() {
-                return Ok(Self::new(context.clone(), formed?, meeting.id(), self.timeout));
+                let team = Self::new(context.clone(), formed?, meeting.id(), self.timeout)?;
+                return Ok(Self { memory: self.memory, blocks: self.blocks, ..team });
             }
         }
     }

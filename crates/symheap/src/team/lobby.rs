@@ -11,6 +11,8 @@ use symheap_core::{DType, Deadline, Error, Fault, Rank, Result, decode_error, en
 use symheap_ops::{Group, Layout, Letter, Messages, NOTICE, Options, Receipt, digest};
 
 use super::agree::Words;
+use crate::Topology;
+use crate::world::Devices;
 
 const OPERATION: &str = "making a team";
 
@@ -19,6 +21,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 pub struct Context {
     pub options: Options,
+    pub devices: Option<Devices>,
+    pub topology: Topology,
     lobby: Arc<Group>,
     messages: Messages,
     /// For each rank, the lowest rank whose heap it maps.
@@ -69,9 +73,14 @@ pub struct Meeting<'a> {
 }
 
 impl Context {
-    pub fn new(lobby: Arc<Group>, domains: Vec<Rank>, options: Options) -> Self {
+    pub fn new(
+        lobby: Arc<Group>,
+        domains: Vec<Rank>,
+        options: Options,
+        (devices, topology): (Option<Devices>, Topology),
+    ) -> Self {
         let messages = Messages::new(lobby.clone(), options.first_count);
-        Self { options, lobby, messages, domains, occasions: Mutex::default() }
+        Self { options, devices, topology, lobby, messages, domains, occasions: Mutex::default() }
     }
 
     pub fn layout(&self, members: &[Rank]) -> Layout {

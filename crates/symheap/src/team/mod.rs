@@ -3,17 +3,19 @@
 mod agree;
 mod allocate;
 mod collectives;
+mod device;
 mod form;
 mod lobby;
 mod messages;
 mod start;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use symheap_core::{Error, Rank, Result};
+use symheap_core::{Error, MemoryKind, Rank, Result};
 use symheap_lanes::Lanes;
+use symheap_ops::device::DeviceTeam;
 use symheap_ops::plan::Algorithm;
 use symheap_ops::{Group, Messages, Options, Session};
 
@@ -33,17 +35,22 @@ pub use messages::{Envelope, Received};
 pub struct Team {
     shared: Arc<Shared>,
     timeout: Duration,
+    memory: MemoryKind,
+    blocks: usize,
 }
 
 struct Shared {
-    context: Arc<Context>,
     group: Arc<Group>,
+    /// Unset if the team has no GPUs, or they do not reach each other.
+    device: OnceLock<Arc<DeviceTeam>>,
     /// The same on all members, and different from that of any other team.
     id: u64,
     calls: Mutex<Calls>,
     messages: Messages,
     queue: Queue,
     poller: Poller,
+    /// Last, so that the world's watchdog finds the team gone when it is stopped.
+    context: Arc<Context>,
 }
 
 /// What only the call whose turn it is may touch.
@@ -57,23 +64,27 @@ pub(crate) struct Calls {
 unsafe impl Send for Calls {}
 
 impl Team {
+    /// All members call it.
     pub(crate) fn new(
         context: Arc<Context>,
         group: Arc<Group>,
         id: u64,
         timeout: Duration,
-    ) -> Self {
+    ) -> Result<Self> {
+        let memory = if context.devices.is_some() { MemoryKind::Device } else { MemoryKind::Host };
         let session = Session::new(group.clone(), context.options);
         let shared = Shared {
             calls: Mutex::new(Calls { session, products: Vec::new() }),
             messages: Messages::new(group.clone(), context.options.first_count),
             queue: Queue::default(),
             poller: Poller::default(),
+            device: OnceLock::new(),
             context,
             group,
             id,
         };
-        Self { shared: Arc::new(shared), timeout }
+        let team = Self { shared: Arc::new(shared), timeout, memory, blocks: usize::MAX };
+        team.equip().map(|()| team)
     }
 
     /// This rank's number in the team.
@@ -100,13 +111,14 @@ impl Team {
     /// Teams and windows that are made through it inherit the timeout.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { shared: self.shared.clone(), timeout }
+        Self { timeout, ..self.clone() }
     }
 
     /// The error with which the team has failed, or now fails because a member was killed. It
     /// never waits.
     #[inline]
     pub fn status(&self) -> Result<()> {
+        self.shared.device.get().map_or(Ok(()), |device| device.check())?;
         self.group().check_alive()
     }
 
@@ -134,6 +146,10 @@ impl Team {
     #[inline]
     pub(crate) fn lanes(&self) -> &Arc<Lanes> {
         self.group().lanes()
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.shared.context
     }
 
     pub(crate) fn options(&self) -> &Options {

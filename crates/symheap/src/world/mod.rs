@@ -1,7 +1,10 @@
 //! The ranks of a job.
 
 mod cores;
+mod devices;
+mod drivers;
 mod join;
+mod meeting;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -10,7 +13,9 @@ use symheap_bootstrap::{Identity, MemoryStore};
 use symheap_core::{Error, Fault, Rank, Result};
 use symheap_simd::Simd;
 
-use crate::{Config, Team};
+use crate::{Config, Gpu, Team, Topology};
+
+pub(crate) use devices::Devices;
 
 /// This rank's membership of a job. It dereferences to the [`Team`] of all ranks.
 ///
@@ -70,7 +75,17 @@ impl World {
 
     /// The name of the driver in use.
     pub fn driver(&self) -> &'static str {
-        self.0.lanes().heap().driver().name()
+        self.gpu().map_or("host", |gpu| gpu.driver().device().vendor.name())
+    }
+
+    /// This rank's GPU, unless the driver is the host's.
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.0.context().devices.as_ref().map(|devices| &devices.gpu)
+    }
+
+    /// Where the ranks are, and how each reaches the others.
+    pub fn topology(&self) -> &Topology {
+        &self.0.context().topology
     }
 
     /// The vector instructions in use.

@@ -1,0 +1,163 @@
+//! A team on GPUs: its scratch there, and which of its calls run there.
+
+use std::sync::Arc;
+
+use symheap_core::{Error, MemoryKind, Result};
+use symheap_gpu::Memory;
+use symheap_heap::Heap;
+use symheap_lanes::{Lease, Terms};
+use symheap_ops::Kind;
+use symheap_ops::device::{DeviceAreas, DeviceSession, DeviceTeam, Launching};
+
+use super::Team;
+use crate::{RawSlice, Stream};
+
+/// GPUs
+impl Team {
+    /// Where this handle allocates, and where its collectives and fused ops run. With a GPU driver
+    /// that is the device, unless [chosen](Self::with_memory) otherwise.
+    pub fn memory_kind(&self) -> MemoryKind {
+        self.memory
+    }
+
+    /// A handle to the same team for another kind of memory. All members make a call through the
+    /// same kind. Calls on the device take host memory too, by copying; those on the host take no
+    /// device memory.
+    ///
+    /// ```
+    /// # use symheap::{Config, MemoryKind, Op, World};
+    /// # World::threads(2, Config::new(), |world| {
+    /// let host = world.with_memory(MemoryKind::Host);
+    /// let mut losses = host.allocate::<f32>(1)?;
+    /// losses.as_mut_slice()?[0] = 0.25;
+    /// host.all_reduce_in_place(&mut losses, Op::Sum)?;
+    /// assert_eq!(losses.as_slice()?, [0.5]);
+    /// # Ok(()) })?; Ok::<(), symheap::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_memory(&self, memory: MemoryKind) -> Self {
+        Self { memory, ..self.clone() }
+    }
+
+    /// A handle to the same team whose collectives leave more of the GPU to other work. They take
+    /// at most `blocks`, and never more than [`Config::blocks`](crate::Config::blocks) or fewer than
+    /// one. All members make a call with the same limit.
+    #[must_use]
+    pub fn with_blocks(&self, blocks: usize) -> Self {
+        Self { blocks, ..self.clone() }
+    }
+
+    /// Waits for the work on `stream`, and then fails if the team has. Raw calls on a GPU return
+    /// before they have run, so this is where their errors show.
+    pub fn synchronize(&self, stream: Stream) -> Result<()> {
+        self.lanes().heap().check_not_forked()?;
+        match self.shared.device.get() {
+            Some(device) => device.synchronize(stream.on_gpu(), self.timeout),
+            None => stream.check().map_err(|reason| self.refusal("to synchronize", reason)),
+        }?;
+        self.group().failure().cloned().map_or(Ok(()), Err)
+    }
+
+    /// The team on its GPUs, or why it has none.
+    #[inline]
+    pub(crate) fn device(&self) -> Result<&Arc<DeviceTeam>> {
+        self.shared.device.get().ok_or_else(|| {
+            let known = self.context().devices.as_ref().map(|it| it.most_blocks(&self.members()));
+            known.and_then(Result::err).unwrap_or_else(|| Error::Unavailable {
+                what: "device memory".to_owned(),
+                reason: "the world has the host driver; `symheap doctor` says why".to_owned(),
+            })
+        })
+    }
+
+    /// `None` if this handle is for host memory.
+    #[inline]
+    pub(crate) fn device_if_used(&self) -> Result<Option<&Arc<DeviceTeam>>> {
+        (self.memory != MemoryKind::Host).then(|| self.device()).transpose()
+    }
+
+    /// The heap in which this handle allocates.
+    pub(crate) fn heap(&self) -> Result<&Arc<Heap>> {
+        Ok(self.device_if_used()?.map_or(self.lanes().heap(), |device| device.lanes().heap()))
+    }
+
+    /// How a call runs on the GPU, or `None` if it runs on the host. A raw form has a `stream`.
+    #[inline]
+    pub(crate) fn launching(
+        &self,
+        kind: Kind,
+        stream: Option<Stream>,
+    ) -> Result<Option<Launching>> {
+        let Some(device) = self.device_if_used()? else {
+            let checked = stream.map_or(Ok(()), Stream::check);
+            return checked.map(|()| None).map_err(|reason| self.refusal(kind, reason));
+        };
+        let blocks = self.blocks.clamp(1, device.most_blocks());
+        Ok(Some(Launching { stream: stream.map(Stream::on_gpu), blocks, timeout: self.timeout }))
+    }
+
+    /// Whether the CPU can touch `data`.
+    #[inline]
+    pub(crate) fn is_on_host(&self, data: RawSlice) -> Result<bool> {
+        match (data.memory, &self.context().devices) {
+            _ if data.len == 0 => Ok(true),
+            (Some(memory), _) => Ok(memory == MemoryKind::Host),
+            (None, None) => Ok(true),
+            (None, Some(devices)) => {
+                let memory = devices.gpu.driver().locate(data.address);
+                let memory = memory.map_err(|fault| fault.on(self.lanes().rank()))?;
+                Ok(!matches!(memory, Memory::Device | Memory::OtherDevice { .. }))
+            }
+        }
+    }
+
+    /// Refuses memory that the CPU cannot touch.
+    #[inline]
+    pub(crate) fn expect_on_host(&self, operation: impl ToString, data: RawSlice) -> Result<()> {
+        let reason = "a buffer is on a GPU, and the call is on the host; copy it, or make the call \
+                      through a team for device memory";
+        if self.is_on_host(data)? { Ok(()) } else { Err(self.refusal(operation, reason)) }
+    }
+
+    /// Gives a new team its scratch on the GPUs, if they all reach each other.
+    pub(super) fn equip(&self) -> Result<()> {
+        let Some(devices) = &self.context().devices else { return Ok(()) };
+        let (members, lanes) = (self.members(), &devices.accelerator.lanes);
+        let Ok(blocks) = devices.most_blocks(&members) else { return Ok(()) };
+        let (session, areas) = (&mut self.turn()?.session, DeviceAreas::new(members.len(), blocks));
+        let scratch = lanes.allocate(areas.total, areas.cleared);
+        let terms = scratch.and_then(|scratch| Terms::new(self.lanes(), scratch, members.len()));
+        let offer = |terms: &Terms| [terms.block().offset() as u64, terms.words_offset() as u64, 0];
+        let offers =
+            self.agree(session, Kind::Allocate, terms.as_ref().map(offer).map_err(Error::clone));
+        let (offers, terms) = (offers?, terms?);
+
+        let offsets: Vec<usize> = offers.iter().map(|offer| offer[0] as usize).collect();
+        let words = members.iter().zip(&offers).map(|(&rank, offer)| (rank, offer[1] as usize));
+        let reach_words = |(rank, words)| terms.reach(self.lanes(), rank, words, self.timeout);
+        let made = words.clone().try_for_each(reach_words).and_then(|()| {
+            let (group, accelerator) = (self.group().clone(), devices.accelerator.clone());
+            // SAFETY: each member has offered such a scratch, and the lease below keeps ours.
+            let team =
+                unsafe { DeviceTeam::new(group, accelerator, (areas, &offsets), self.timeout) };
+            DeviceSession::new(Arc::new(team?), self.options())
+        });
+        let agreed = self.agree(
+            session,
+            Kind::Allocate,
+            made.as_ref().map(|_| [0; 3]).map_err(Error::clone),
+        );
+        // If the team failed, a peer may have heard from all, and may write to our scratch.
+        agreed.inspect_err(|_| self.status().is_err().then(|| terms.quarantine()).unwrap_or(()))?;
+
+        let device = made?;
+        lanes.note_mapped(members.iter().copied(), terms.block());
+        // SAFETY: these are the members' words for this scratch, and we have reached them.
+        device
+            .team()
+            .seal(unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), words) });
+        self.shared.device.get_or_init(|| device.team().clone());
+        session.equip(devices.watchdog.watch(device));
+        Ok(())
+    }
+}

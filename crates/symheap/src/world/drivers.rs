@@ -1,0 +1,56 @@
+//! Finds and opens a rank's GPU.
+
+use std::sync::Arc;
+
+use symheap_core::{DType, Error, Rank, Result};
+use symheap_gpu::{Api, Choice, Gpu};
+use symheap_ops::device::Program;
+
+use crate::DriverChoice;
+use crate::config::Settings;
+
+/// In the order in which `auto` tries them.
+const VENDORS: [DriverChoice; 3] = [DriverChoice::Nvidia, DriverChoice::Amd, DriverChoice::Musa];
+
+/// The GPU of `rank`, or `None` for the host driver. Only `auto` falls back to that.
+pub fn open(rank: Rank, settings: &Settings) -> Result<Option<Arc<Gpu>>> {
+    match settings.driver {
+        DriverChoice::Host => Ok(None),
+        DriverChoice::Auto => Ok(VENDORS.into_iter().find_map(|vendor| {
+            let opened = open_named(rank, load(vendor).ok()?, settings);
+            opened.inspect_err(|error| tracing::warn!(%error, "{vendor} GPU passed over")).ok()
+        })),
+        vendor => open_named(rank, load(vendor)?, settings).map(Some),
+    }
+}
+
+fn load(vendor: DriverChoice) -> Result<Arc<dyn Api>> {
+    match vendor {
+        #[cfg(feature = "nvidia")]
+        DriverChoice::Nvidia => symheap_nvidia::load(),
+        #[cfg(feature = "amd")]
+        DriverChoice::Amd => symheap_amd::load(),
+        #[cfg(feature = "musa")]
+        DriverChoice::Musa => symheap_musa::load(),
+        _ => Err(Error::Unavailable {
+            what: format!("the {vendor} driver"),
+            reason: format!("symheap was built without it; turn on its `{vendor}` feature"),
+        }),
+    }
+}
+
+fn open_named(rank: Rank, api: Arc<dyn Api>, settings: &Settings) -> Result<Arc<Gpu>> {
+    let local_rank = match settings.is_thread {
+        true => {
+            let devices = symheap_gpu::devices(&api).map_err(|fault| fault.on(rank))?;
+            rank.index().checked_rem(devices.len())
+        }
+        false => settings.local_rank.clone()?,
+    };
+    let choice = Choice { configured: settings.device, local_rank, cache: settings.cache.clone() };
+    let gpu = Gpu::open(api, &choice)?;
+    // A missing compiler shows now, and not in the middle of a job.
+    let program = Program::plan(DType::F32);
+    gpu.module(&program.name, &program.source).map_err(|fault| fault.on(rank))?;
+    Ok(gpu)
+}

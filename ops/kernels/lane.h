@@ -1,0 +1,344 @@
+// One block's part in a collective call: its signals to the same lane of each member.
+//
+// Lanes share nothing but the call's number, so each is a small rank of its own, with the host's
+// protocol: two heads a pair that take turns, and the header with the first signal of a round.
+// Thread `t` of the block holds the channel to member `t`.
+#ifndef SYMHEAP_LANE_H
+#define SYMHEAP_LANE_H
+
+#include "symheap/state.h"
+
+namespace symheap {
+namespace detail {
+
+// Announced in place of a region and an offset: the data is in the lane's staging area.
+constexpr u64 STAGED = ~0ull;
+constexpr u32 OFFSET_BITS = 48;
+
+// What the host gives every kernel of a collective call.
+struct Call {
+    TeamState *team;
+    u32 me;
+    u32 size;
+    u64 ticket;
+    u64 timeout;
+    // The ticks between two comparisons of histories.
+    u64 patience;
+    // The header, less its first word: the call's number.
+    u64 signature[HEADER_WORDS - 1];
+    // Where the first lane's ports are in any member's scratch.
+    u64 ports_at;
+};
+
+struct alignas(128) Head {
+    u64 count;
+    u64 words[15];
+};
+
+// A lane's traffic with one member. The member writes the heads, and the lane the rest.
+struct Port {
+    Head heads[2];
+    u64 sent;
+    u64 received;
+    u32 side;
+    // Used in the rank's own port of lane 0.
+    u32 open_calls;
+};
+
+// The address here of what `member` announced.
+SYMHEAP_INLINE char *announced_address(const Call &call, u32 member, u64 announced) {
+    char *region = call.team->regions[(announced >> OFFSET_BITS) * call.size + member];
+    return region + (announced & ((1ull << OFFSET_BITS) - 1));
+}
+
+SYMHEAP_INLINE u64 checksum(const u64 (&header)[HEADER_WORDS]) {
+    u64 sum = 1;
+#pragma unroll
+    for (u32 word = 0; word < HEADER_WORDS; ++word) {
+        sum = (sum ^ header[word]) * 0x9e3779b97f4a7c15ull;
+        sum ^= sum >> 29;
+    }
+    return sum;
+}
+
+// False if the entry is unused, or was changing.
+SYMHEAP_INLINE bool read_history(const u64 *entry, u64 (&header)[HEADER_WORDS]) {
+#pragma unroll
+    for (u32 word = 0; word < HEADER_WORDS; ++word) {
+        header[word] = load_relaxed(entry + word);
+    }
+    return load_relaxed(entry + HEADER_WORDS) == checksum(header);
+}
+
+SYMHEAP_INLINE bool differ(const u64 (&ours)[HEADER_WORDS], const u64 (&theirs)[HEADER_WORDS]) {
+    return ours[1] != theirs[1] || ours[2] != theirs[2] || ours[3] != theirs[3];
+}
+
+// Fails the team, with two sets of words that differ, or else with the members that are late.
+SYMHEAP_INLINE void give_up(const Call &call, u64 sequence, Cause cause, u32 member,
+                            const u64 (&ours)[HEADER_WORDS], const u64 (&theirs)[HEADER_WORDS]) {
+    fail(call.team, cause, sequence, [&](Report &report) {
+        report.ticket = call.ticket;
+        report.timeout = call.timeout;
+        report.member = member;
+#pragma unroll
+        for (u32 word = 0; word < HEADER_WORDS; ++word) {
+            report.ours[word] = ours[word];
+            report.theirs[word] = theirs[word];
+        }
+#pragma unroll 1
+        for (u32 peer = 0; cause == TIMED_OUT && peer < call.size; ++peer) {
+            u64 started = load_relaxed(&call.team->of(peer)->history[sequence % HISTORY][0]);
+            report.late[peer / 64] |= u64(peer != call.me && started < sequence) << peer % 64;
+        }
+    });
+}
+
+// One thread's wait for another block of its own kernel. False if the team has failed. Whoever
+// waits for a peer meanwhile knows more, and so is given the time to report first.
+template <class IsReady> SYMHEAP_INLINE bool wait_locally(const Call &call, IsReady is_ready) {
+    Cause cause = spin(2 * call.timeout, is_ready, [&] {
+        return load_relaxed(&call.team->has_failed) != 0 ? STOPPED : NONE;
+    });
+    if (cause != NONE) {
+        u64 header[HEADER_WORDS] = {0, call.signature[0], call.signature[1], call.signature[2]};
+        give_up(call, load_relaxed(&call.team->sequence) + 1, cause, call.me, header, header);
+    }
+    return cause == NONE;
+}
+
+// All threads of a block, of MOST_MEMBERS or more, call each method. One that returns false does so
+// on all: the team has failed, and the block is to leave the lane without closing it.
+class Lane {
+  public:
+    // `verdicts` are two words of shared memory.
+    SYMHEAP_INLINE Lane(const Call &call, u32 index, u32 *verdicts)
+        : call(call), index(index), verdicts(verdicts) {}
+
+    SYMHEAP_INLINE bool open() {
+        u32 member = threadIdx.x;
+        sequence = load_relaxed(&call.team->sequence) + 1;
+        bool is_well = load_relaxed(&call.team->has_failed) == 0;
+        if (member < call.size) {
+            scratch = call.team->scratch[member];
+            sent = load_relaxed(&port()->sent);
+            received = load_relaxed(&port()->received);
+            side = load_relaxed(&port()->side);
+        }
+        if (member == call.me && index == 0) {
+            u64 header[HEADER_WORDS];
+            own_header(header);
+            if (fetch_add_device(&port()->open_calls, 1) != 0 && is_well) {
+                is_well = stop(CALLS_OVERLAP, header, header);
+            }
+            u64 *entry = call.team->history[sequence % HISTORY];
+#pragma unroll
+            for (u32 word = 0; word <= HEADER_WORDS; ++word) {
+                store_relaxed(entry + word, word < HEADER_WORDS ? header[word] : checksum(header));
+            }
+        }
+        if (member < 2) {
+            verdicts[member] = 0;
+        }
+        sync_block();
+        return agree(is_well);
+    }
+
+    // Each thread says whether its member and this rank signal each other in the new round.
+    SYMHEAP_INLINE void next_round(bool is_partner) {
+        side ^= is_partner;
+        has_sent = has_received = false;
+    }
+
+    // Tells the threads' members that the block's work so far is done. A round's first signal to a
+    // member takes the thread's `words` along.
+    template <u32 WORDS> SYMHEAP_INLINE void signal(bool is_meant, const u64 (&words)[WORDS]) {
+        order_block();
+        if (!is_meant) {
+            return;
+        }
+        Head *head = &port_in(scratch, call.me)->heads[side];
+        if (!has_sent) {
+            u64 header[HEADER_WORDS];
+            own_header(header);
+#pragma unroll
+            for (u32 word = 0; word < HEADER_WORDS; ++word) {
+                head->words[word] = header[word];
+            }
+#pragma unroll
+            for (u32 word = 0; word < WORDS; ++word) {
+                head->words[HEADER_WORDS + word] = words[word];
+            }
+        }
+        has_sent = true;
+        store_release(&head->count, ++sent);
+    }
+
+    // Waits for the next signal of the threads' members. A thread that gets a round's first calls
+    // `take` with its words, which says whether they are in order.
+    template <class Take> SYMHEAP_INLINE bool wait(bool is_awaited, Take take) {
+        return agree(!is_awaited || receive(take));
+    }
+
+    // After reading their buffers: checks that the threads' members had not abandoned the call.
+    SYMHEAP_INLINE bool confirm(bool was_read) {
+        sync_block();
+        bool is_well = true;
+        if (was_read) {
+            fence_system();
+            u64 failed_at = load_relaxed(&call.team->failed_at[threadIdx.x]);
+            if (failed_at != 0 && failed_at <= sequence) {
+                u64 header[HEADER_WORDS];
+                own_header(header);
+                is_well = stop(PEER_FAILED, header, header);
+            }
+        }
+        return agree(is_well);
+    }
+
+    // The last of the call's `lanes` to close counts the call.
+    SYMHEAP_INLINE void close(u32 lanes) {
+        if (threadIdx.x < call.size) {
+            port()->sent = sent;
+            port()->received = received;
+            port()->side = side;
+        }
+        order_block();
+        TeamState *team = call.team;
+        if (threadIdx.x == call.me &&
+            (lanes == 1 || fetch_add_device(&team->finished_blocks, 1) == lanes - 1)) {
+            team->finished_blocks = 0;
+            team->sequence = sequence;
+            store_release_device(&((Port *)(scratch + call.ports_at))[call.me].open_calls, 0);
+            if (call.ticket != NO_TICKET) {
+                store_relaxed(&team->status->finished_ticket, call.ticket);
+            }
+        }
+    }
+
+    // Fails the team over the thread's member, and returns false.
+    SYMHEAP_INLINE bool stop(Cause cause, const u64 (&ours)[HEADER_WORDS],
+                             const u64 (&theirs)[HEADER_WORDS]) const {
+        give_up(call, sequence, cause, threadIdx.x, ours, theirs);
+        return false;
+    }
+
+    // The scratch of the thread's member, and the side that the pair uses in this round.
+    char *scratch = nullptr;
+    u32 side = 0;
+
+  private:
+    SYMHEAP_INLINE Port *port_in(char *owner, u32 member) const {
+        return (Port *)(owner + call.ports_at) + index * call.size + member;
+    }
+
+    SYMHEAP_INLINE Port *port() const { return port_in((char *)call.team, threadIdx.x); }
+
+    SYMHEAP_INLINE void own_header(u64 (&header)[HEADER_WORDS]) const {
+        header[0] = sequence;
+#pragma unroll
+        for (u32 word = 1; word < HEADER_WORDS; ++word) {
+            header[word] = call.signature[word - 1];
+        }
+    }
+
+    // Verdicts take turns, so that a fast thread's next one cannot reach a slow thread early.
+    SYMHEAP_INLINE bool agree(bool is_well) {
+        turn ^= 1;
+        if (!is_well) {
+            verdicts[turn] = 1;
+        }
+        order_block();
+        return verdicts[turn] == 0;
+    }
+
+    template <class Take> SYMHEAP_INLINE bool receive(Take take) {
+        const Head *head = &port()->heads[side];
+        u64 ours[HEADER_WORDS], theirs[HEADER_WORDS] = {}, compared = 0;
+        // A header of another call means that we disagreed on an earlier one. The histories say how.
+        auto has_come = [&] {
+            return load_acquire(&head->count) > received &&
+                   (has_received || load_relaxed(&head->words[0]) == sequence);
+        };
+        Cause cause = spin(call.timeout, has_come, [&] {
+            u64 now = ticks();
+            compared = compared == 0 ? now : compared;
+            if (now - compared >= call.patience) {
+                compared = now;
+                if (find_conflict(ours, theirs)) {
+                    return HEADERS_DIFFER;
+                }
+            }
+            return reason_to_stop(call.team, threadIdx.x, call.ticket, sequence);
+        });
+        if (cause != HEADERS_DIFFER) {
+            own_header(ours);
+        }
+        if (cause == NONE && !has_received) {
+#pragma unroll
+            for (u32 word = 0; word < HEADER_WORDS; ++word) {
+                theirs[word] = load_relaxed(&head->words[word]);
+            }
+            cause = differ(ours, theirs) ? HEADERS_DIFFER : NONE;
+        }
+        if (cause != NONE) {
+            return stop(cause, ours, theirs);
+        }
+        bool is_well = has_received || take(head->words + HEADER_WORDS);
+        has_received = true;
+        ++received;
+        return is_well;
+    }
+
+    // Ranks that disagree may never signal each other. Finds the oldest call on which we did.
+    SYMHEAP_INLINE bool find_conflict(u64 (&ours)[HEADER_WORDS], u64 (&theirs)[HEADER_WORDS]) {
+#pragma unroll 1
+        for (u32 age = 1; age <= HISTORY; ++age) {
+            u32 entry = (sequence + age) % HISTORY;
+            if (read_history(call.team->history[entry], ours) &&
+                read_history(((TeamState *)scratch)->history[entry], theirs) &&
+                ours[0] == theirs[0] && differ(ours, theirs)) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    const Call &call;
+    u32 index;
+    u32 *verdicts;
+    u32 turn = 0;
+    u64 sequence = 0;
+    u64 sent = 0;
+    u64 received = 0;
+    bool has_sent = false;
+    bool has_received = false;
+};
+
+// A whole call by one block, on lane 0: confirms that no member has abandoned the work so far, and
+// then swaps `ours` with all. Each member's words go to `heard(member, words)`, our own too.
+template <u32 WORDS, class Heard>
+SYMHEAP_INLINE bool meet(const Call &call, const u64 (&ours)[WORDS], Heard heard) {
+    __shared__ u32 verdicts[2];
+    Lane lane(call, 0, verdicts);
+    bool is_peer = threadIdx.x < call.size && threadIdx.x != call.me;
+    if (!lane.open() || !lane.confirm(is_peer)) {
+        return false;
+    }
+    if (threadIdx.x == call.me) {
+        heard(call.me, ours);
+    }
+    lane.next_round(is_peer);
+    lane.signal(is_peer, ours);
+    if (!lane.wait(is_peer, [&](const u64 *words) { return heard(threadIdx.x, words), true; })) {
+        return false;
+    }
+    lane.close(1);
+    order_block();
+    return true;
+}
+
+} // namespace detail
+} // namespace symheap
+
+#endif

@@ -1,0 +1,313 @@
+// Runs a plan, for elements of type ELEMENT. Each block is a lane, which applies the plan to its
+// own pieces of the buffers. Lengths here are bytes.
+#include "lane.h"
+#include "reduce.h"
+
+namespace symheap {
+namespace detail {
+
+constexpr u32 THREADS = 512;
+
+// Pieces are whole cache lines.
+constexpr u64 GRAIN = 128;
+
+enum Region : u8 { INPUT, OUTPUT, INBOX, TEMPORARY };
+enum Action : u8 { EXPOSE, COLLECT, COPY, REDUCE, SIGNAL, WAIT, CONFIRM };
+
+struct Place {
+    u8 rank;
+    Region region;
+    u8 block;
+    u8 unused;
+};
+
+struct Members {
+    u64 low, high;
+    SYMHEAP_INLINE bool has(u32 member) const {
+        return member < MOST_MEMBERS && ((member < 64 ? low : high) >> member % 64 & 1) != 0;
+    }
+};
+
+struct Step {
+    Action action;
+    bool from_partial;
+    bool to_partial;
+    u8 unused;
+    // The block of our own whose piece gives the length.
+    Place extent;
+    // The step's places: its operands, and then its results.
+    u32 first_place;
+    u16 operands;
+    u16 results;
+    Members members;
+};
+
+// Equal blocks, cut off at `end`.
+struct Blocks {
+    u64 each, end;
+};
+
+struct PlanCall {
+    Call call;
+    // The steps, and then their places.
+    const Vector *plan;
+    u32 plan_vectors;
+    u32 steps;
+    u32 round_steps;
+    Op op;
+    Members partners;
+    char *buffers[2];
+    u64 announced[2];
+    Blocks blocks[2];
+    // The longest block of any rank, and the most of a block that fits a lane's scratch.
+    u64 longest;
+    u64 capacity;
+    // A lane's scratch: the inboxes, two staging areas for inputs and one for outputs, a temporary.
+    u64 areas_at;
+    u64 lane_bytes;
+    u32 inbox_bytes;
+    u32 stage_bytes;
+    // Whether all ranks hear every announcement before any data moves.
+    u32 is_all_pairs;
+    // Whether only each pair knows the length of what it exchanges.
+    u32 is_pairwise;
+};
+
+// Where the blocks of the input and of the output start, and the last ones end.
+struct Starts {
+    u64 of[2][MOST_MEMBERS + 1];
+};
+
+struct Shared {
+    Starts starts;
+    // By member: its lane's scratch, the pair's side, and its buffers, or null if they are staged.
+    char *areas[MOST_MEMBERS];
+    u32 sides[MOST_MEMBERS];
+    char *buffers[2][MOST_MEMBERS];
+    // In a pairwise call: where our block starts in the member's input, and its longest block.
+    u64 remote_starts[MOST_MEMBERS];
+    u64 longest[MOST_MEMBERS];
+    char *arrays[2 * MOST_MEMBERS];
+    u32 verdicts[2];
+};
+
+class Run {
+  public:
+    SYMHEAP_INLINE Run(const PlanCall &call, Shared &shared)
+        : call(call), shared(shared), lane(call.call, blockIdx.x, shared.verdicts),
+          me(call.call.me), size(call.call.size), longest(call.longest) {}
+
+    SYMHEAP_INLINE void run(Vector *plan) {
+        u32 member = threadIdx.x;
+        copy_units(plan, call.plan, call.plan_vectors, member, blockDim.x);
+        steps = (const Step *)plan;
+        if (!lane.open() || (call.is_pairwise && !trade_counts())) {
+            return;
+        }
+        if (member < size) {
+            shared.areas[member] = lane.scratch + call.areas_at + blockIdx.x * call.lane_bytes;
+        }
+        share = (longest + gridDim.x * GRAIN - 1) / (gridDim.x * GRAIN) * GRAIN;
+        piece = share < call.capacity ? share : call.capacity;
+        for (round = 0;; ++round) {
+            lane.next_round(call.partners.has(member));
+            if (member < size) {
+                shared.sides[member] = lane.side;
+            }
+            sync_block();
+            u32 next = 0;
+            for (; next < call.round_steps || (is_last_round() && next < call.steps); ++next) {
+                if (!perform(steps[next])) {
+                    return;
+                }
+            }
+            if (is_last_round()) {
+                return lane.close(gridDim.x);
+            }
+        }
+    }
+
+  private:
+    SYMHEAP_INLINE bool is_last_round() const { return (round + 1) * gridDim.x * piece >= longest; }
+
+    SYMHEAP_INLINE bool perform(const Step &step) {
+        bool is_meant = step.members.has(threadIdx.x);
+        switch (step.action) {
+        case SIGNAL: {
+            u64 announced[2] = {call.announced[INPUT], call.announced[OUTPUT]};
+            lane.signal(is_meant, announced);
+            return true;
+        }
+        case WAIT:
+            return wait(is_meant);
+        case CONFIRM:
+            return lane.confirm(is_meant);
+        case REDUCE:
+            reduce_piece(step);
+            return true;
+        default:
+            copy_piece(step);
+            return true;
+        }
+    }
+
+    SYMHEAP_INLINE bool wait(bool is_awaited) {
+        bool is_well = lane.wait(is_awaited, [&](const u64 *announced) {
+            for (u32 region = INPUT; round == 0 && region <= OUTPUT; ++region) {
+                u64 word = announced[region];
+                shared.buffers[region][threadIdx.x] =
+                    word == STAGED ? nullptr : announced_address(call.call, threadIdx.x, word);
+            }
+            return true;
+        });
+        // If nobody stages, no scratch limits the pieces, and one round does it all.
+        if (is_well && call.is_all_pairs && round == 0 && piece < share) {
+            bool stages = call.announced[INPUT] == STAGED || call.announced[OUTPUT] == STAGED;
+            for (u32 peer = 0; peer < size; ++peer) {
+                stages |= peer != me && !(shared.buffers[INPUT][peer] && shared.buffers[OUTPUT][peer]);
+            }
+            piece = stages ? piece : share;
+        }
+        return is_well;
+    }
+
+    SYMHEAP_INLINE void copy_piece(const Step &step) {
+        char *from, *to;
+        if (step.action == COPY) {
+            from = locate(places(step)[0]);
+            to = locate(places(step)[1]);
+        } else if (call.announced[step.action == EXPOSE ? INPUT : OUTPUT] == STAGED) {
+            char *own = locate(step.extent), *staged = stage(step.extent);
+            from = step.action == EXPOSE ? own : staged;
+            to = step.action == EXPOSE ? staged : own;
+        } else {
+            return;
+        }
+        if (from != to) {
+            u64 bytes = length(step.extent) * (WIDENS<ELEMENT> && step.from_partial ? 2 : 1);
+            copy(to, from, bytes, threadIdx.x, blockDim.x);
+        }
+        sync_block();
+    }
+
+    SYMHEAP_INLINE void reduce_piece(const Step &step) {
+        if (threadIdx.x < step.operands + step.results) {
+            shared.arrays[threadIdx.x] = locate(places(step)[threadIdx.x]);
+        }
+        sync_block();
+        u64 elements = length(step.extent) / sizeof(ELEMENT::Stored);
+        reduce<ELEMENT>({shared.arrays, step.operands, step.results, elements, call.op, size,
+                         step.from_partial, step.to_partial});
+        sync_block();
+    }
+
+    SYMHEAP_INLINE const Place *places(const Step &step) const {
+        return (const Place *)(steps + call.steps) + step.first_place;
+    }
+
+    // How far into each block this round's piece starts.
+    SYMHEAP_INLINE u64 depth() const { return (round * gridDim.x + blockIdx.x) * piece; }
+
+    SYMHEAP_INLINE u64 block_bytes(u32 region, u32 block) const {
+        return shared.starts.of[region][block + 1] - shared.starts.of[region][block];
+    }
+
+    SYMHEAP_INLINE u64 length(Place own) const {
+        u64 whole = block_bytes(own.region, own.block);
+        u64 left = whole > depth() ? whole - depth() : 0;
+        return left < piece ? left : piece;
+    }
+
+    SYMHEAP_INLINE char *stages(u32 rank) const {
+        return shared.areas[rank] + 2 * size * call.inbox_bytes;
+    }
+
+    SYMHEAP_INLINE char *stage(Place place) const {
+        u64 area = place.region == INPUT ? round % 2 : 2;
+        return stages(place.rank) + area * call.stage_bytes + place.block * call.capacity;
+    }
+
+    SYMHEAP_INLINE char *locate(Place place) const {
+        if (place.region == INBOX) {
+            u32 side = shared.sides[place.rank == me ? place.block : place.rank];
+            return shared.areas[place.rank] + (place.block * 2 + side) * call.inbox_bytes;
+        }
+        if (place.region == TEMPORARY) {
+            return stages(me) + 3 * call.stage_bytes;
+        }
+        u64 start = shared.starts.of[place.region][place.block];
+        if (place.rank == me) {
+            char *own = place.region == INPUT ? call.buffers[INPUT] : call.buffers[OUTPUT];
+            return own + start + depth();
+        }
+        char *buffer = shared.buffers[place.region][place.rank];
+        start = call.is_pairwise ? shared.remote_starts[place.rank] : start;
+        return buffer == nullptr ? stage(place) : buffer + start + depth();
+    }
+
+    // A round of its own, in which each pair checks its counts and all learn the longest.
+    SYMHEAP_INLINE bool trade_counts() {
+        u32 member = threadIdx.x;
+        u64 ours[HEADER_WORDS] = {};
+        if (member < size) {
+            ours[0] = block_bytes(INPUT, member);
+            ours[1] = block_bytes(OUTPUT, member);
+            ours[2] = shared.starts.of[INPUT][member];
+            ours[3] = longest;
+        }
+        lane.next_round(member < size);
+        lane.signal(member < size, ours);
+        bool is_well = lane.wait(member < size, [&](const u64 *words) {
+            u64 theirs[HEADER_WORDS] = {words[0], words[1], 0, call.call.signature[0]};
+            shared.remote_starts[member] = words[2];
+            shared.longest[member] = words[3];
+            return (ours[0] == theirs[1] && ours[1] == theirs[0]) ||
+                   lane.stop(COUNTS_DIFFER, ours, theirs);
+        });
+        for (u32 peer = 0; is_well && peer < size; ++peer) {
+            longest = shared.longest[peer] > longest ? shared.longest[peer] : longest;
+        }
+        return is_well;
+    }
+
+    const PlanCall &call;
+    Shared &shared;
+    Lane lane;
+    const Step *steps = nullptr;
+    u32 me, size;
+    u64 longest;
+    // A lane's part of the longest block, and what one round takes of it.
+    u64 share = 0, piece = 0;
+    u64 round = 0;
+};
+
+} // namespace detail
+} // namespace symheap
+
+using namespace symheap::detail;
+
+extern __shared__ Vector plan_memory[];
+
+extern "C" __global__ void __launch_bounds__(THREADS) symheap_plan(const PlanCall call) {
+    __shared__ Shared shared;
+    if (threadIdx.x <= call.call.size) {
+#pragma unroll
+        for (symheap::u32 region = INPUT; region <= OUTPUT; ++region) {
+            symheap::u64 start = threadIdx.x * call.blocks[region].each;
+            symheap::u64 end = call.blocks[region].end;
+            shared.starts.of[region][threadIdx.x] = start < end ? start : end;
+        }
+    }
+    Run(call, shared).run(plan_memory);
+}
+
+// Apart, since a launch takes longer with 2 KB of arguments.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    symheap_uneven_plan(const PlanCall call, const Starts starts) {
+    __shared__ Shared shared;
+    if (threadIdx.x <= call.call.size) {
+        shared.starts.of[INPUT][threadIdx.x] = starts.of[INPUT][threadIdx.x];
+        shared.starts.of[OUTPUT][threadIdx.x] = starts.of[OUTPUT][threadIdx.x];
+    }
+    Run(call, shared).run(plan_memory);
+}

@@ -1,0 +1,302 @@
+//! Launches the plan kernel.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ffi::c_void;
+
+use symheap_core::{DType, Driver, Error, Result, Span};
+use symheap_device::{MOST_MEMBERS, NO_TICKET};
+use symheap_gpu::{Grid, Kernel};
+use symheap_heap::Block;
+
+use super::areas::{GRAIN, share};
+use super::lower::{Lowered, Members};
+use super::session::KernelCall;
+use super::{Access, DeviceSession, DeviceTeam, Launching, Program};
+use crate::algorithms;
+use crate::executor::{Call, Counts};
+use crate::header::{Kind, Signature};
+use crate::partition::Partition;
+use crate::plan::{Algorithm, Pattern, Plan, Task};
+use crate::select::select_on_device;
+use crate::session::{Options, Session};
+
+const THREADS: usize = 512;
+
+/// A block is worth its signals once each thread has a vector to move.
+const BYTES_PER_BLOCK: usize = THREADS * 16;
+
+const STAGED: u64 = u64::MAX;
+
+/// `PlanCall` of `kernels/plan.cu`. Pairs are of the input and the output.
+#[repr(C)]
+struct PlanCall {
+    call: KernelCall,
+    plan: usize,
+    plan_vectors: u32,
+    steps: u32,
+    round_steps: u32,
+    op: u32,
+    partners: Members,
+    buffers: [usize; 2],
+    announced: [u64; 2],
+    blocks: [[usize; 2]; 2],
+    longest: usize,
+    capacity: usize,
+    areas_at: usize,
+    lane_bytes: usize,
+    inbox_bytes: u32,
+    stage_bytes: u32,
+    is_all_pairs: u32,
+    is_pairwise: u32,
+}
+
+/// A buffer's blocks.
+#[derive(Clone, Copy)]
+enum Blocks<'a> {
+    /// Equal blocks, cut off at `end`; both in bytes.
+    Even { each: usize, end: usize },
+    /// In elements.
+    Listed(&'a Partition),
+}
+
+struct Uploaded {
+    plan: Plan,
+    lowered: Lowered,
+    block: Block,
+    bytes: usize,
+}
+
+/// The kernels and the plans that a team has used. Graphs may hold them, so none is ever dropped.
+pub struct Collectives {
+    /// For even counts, and for uneven ones.
+    kernels: [Option<[Kernel; 2]>; DType::ALL.len()],
+    plans: HashMap<(Algorithm, u8, u32), Uploaded>,
+    rewrite_plan: Option<fn(&mut Plan)>,
+}
+
+impl Collectives {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            kernels: Default::default(),
+            plans: HashMap::new(),
+            rewrite_plan: options.rewrite_plan,
+        }
+    }
+
+    fn get(
+        &mut self,
+        team: &DeviceTeam,
+        (kind, dtype): (Kind, DType),
+        (algorithm, task): (Algorithm, Task),
+    ) -> Result<(&[Kernel; 2], &Uploaded)> {
+        let dtype = if task.pattern.reduces() { dtype } else { DType::F32 };
+        let kernels = match &mut self.kernels[dtype as usize] {
+            Some(kernels) => kernels,
+            missing => {
+                let program = Program::plan(dtype);
+                let even = team.kernel(&program, "symheap_plan")?;
+                missing.insert([even, team.kernel(&program, "symheap_uneven_plan")?])
+            }
+        };
+        let uploaded = match self.plans.entry((algorithm, task.pattern as u8, task.root)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let (me, rank) = (team.group.me() as u32, team.group.lanes().rank());
+                let refusal =
+                    || Error::argument(rank, kind, format!("it has no {algorithm} algorithm"));
+                let mut plan = algorithms::plan(algorithm, task, me).ok_or_else(refusal)?;
+                self.rewrite_plan.inspect(|rewrite| rewrite(&mut plan));
+                let lowered = Lowered::new(&plan, me);
+                let bytes = lowered.bytes();
+                let block = team.lanes().allocate(bytes.len(), 0)?;
+                // SAFETY: the block is new, and as long.
+                unsafe { team.gpu().copy(bytes.as_ptr() as usize, block.address(), bytes.len()) }
+                    .map_err(team.blame())?;
+                entry.insert(Uploaded { plan, lowered, block, bytes: bytes.len() })
+            }
+        };
+        Ok((kernels, uploaded))
+    }
+}
+
+impl Session {
+    /// Queues a collective on the GPU.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], until the call has run.
+    pub unsafe fn run_on_device(&mut self, call: &Call<'_>, launching: Launching) -> Result<()> {
+        self.on_device(launching, call.kind, |session, device| {
+            // SAFETY: passed on to the caller.
+            session.last_algorithm = Some(unsafe { device.launch_plan(call) }?);
+            Ok(())
+        })
+    }
+
+    /// Loads what a collective on the GPU needs, whatever its size and algorithm.
+    pub fn prepare_on_device(&mut self, kind: Kind, dtype: DType, root: usize) -> Result<()> {
+        let Some(DeviceSession { team, collectives, .. }) = self.device.as_deref_mut() else {
+            return Ok(());
+        };
+        let task =
+            Task { pattern: kind.pattern(), size: team.group.size() as u32, root: root as u32 };
+        algorithms::offered(task.pattern).iter().try_for_each(|&algorithm| {
+            collectives.get(team, (kind, dtype), (algorithm, task)).map(drop)
+        })
+    }
+}
+
+impl DeviceSession {
+    /// # Safety
+    /// As for [`Session::run_on_device`].
+    unsafe fn launch_plan(&mut self, call: &Call<'_>) -> Result<Algorithm> {
+        let (me, size) = (self.team.group.me(), self.team.group.size());
+        let Call { kind, dtype, .. } = *call;
+        let task = Task { pattern: kind.pattern(), size: size as u32, root: call.root as u32 };
+        let is_pairwise = matches!(call.counts, Counts::Pairwise { .. });
+        let (longest, count, digest) = call.counts.as_announced();
+        let in_place = kind == Kind::AllReduce && call.is_in_place();
+        // Ranks do not know each other's lengths in a pairwise call, and must choose alike.
+        let shared_bytes = if is_pairwise { usize::MAX } else { longest * dtype.size() };
+        let algorithm =
+            call.algorithm.unwrap_or_else(|| select_on_device(kind, size, shared_bytes, in_place));
+
+        let (blocks, longest) = geometry(call, task, me, algorithm, longest);
+        let has = [task.has_input(me as u32), task.has_output(me as u32)];
+        let spans = [0, 1].map(|side| Span {
+            address: [call.input, call.output][side],
+            bytes: if has[side] { blocks[side].start(size, dtype) } else { 0 },
+        });
+        // SAFETY: passed on to the caller.
+        let buffers = unsafe { self.borrow_both(spans) }?;
+        let (mode, root, count) = (call.op as u8, task.root, count as u64);
+        let signature = Signature { kind, dtype, mode, algorithm, in_place, root, count, digest };
+        let kernel_call = self.begin(&signature, call.timeout);
+
+        let (stream, most_blocks) = (self.stream(), self.blocks());
+        let Self { team, collectives, staging, .. } = self;
+        let (kernels, Uploaded { plan, lowered, block, bytes }) =
+            collectives.get(team, (kind, dtype), (algorithm, task))?;
+        let offer = |side: usize, is_offered: bool| match spans[side].bytes {
+            0 => 0,
+            _ if !is_offered || plan.uses_inboxes() => STAGED,
+            bytes => team.announce(buffers[side], bytes).unwrap_or(STAGED),
+        };
+        let lends_output = call.lends_output || staging.holds(buffers[1]);
+        let announced = [
+            offer(0, !(plan.stages_in_place && call.is_in_place())),
+            if plan.slices_buffers() { offer(1, lends_output) } else { 0 },
+        ];
+        if plan.slices_buffers() && announced[1] != STAGED && kernel_call.ticket != NO_TICKET {
+            team.lend(kernel_call.ticket, Span { address: buffers[1], ..spans[1] });
+        }
+
+        let areas = &team.areas;
+        let pattern = task.pattern;
+        let arguments = PlanCall {
+            call: kernel_call,
+            plan: block.address(),
+            plan_vectors: (bytes / 16) as u32,
+            steps: lowered.steps() as u32,
+            round_steps: lowered.round_steps as u32,
+            op: call.op as u32,
+            partners: lowered.partners,
+            buffers,
+            announced,
+            blocks: blocks.map(|blocks| [blocks.start(1, dtype), blocks.start(size, dtype)]),
+            longest,
+            capacity: match algorithm {
+                Algorithm::Doubling => {
+                    areas.inbox_bytes * dtype.size() / dtype.accumulator().size()
+                }
+                _ if plan.uses_inboxes() => areas.inbox_bytes,
+                _ if pattern.splits_input() || plan.slices_buffers() => {
+                    share(areas.stage_bytes, size)
+                }
+                _ => areas.stage_bytes,
+            },
+            areas_at: areas.lane_areas,
+            lane_bytes: areas.lane_bytes,
+            inbox_bytes: areas.inbox_bytes as u32,
+            stage_bytes: areas.stage_bytes as u32,
+            is_all_pairs: (!plan.uses_inboxes()
+                && !pattern.is_from_root()
+                && !pattern.is_to_root())
+            .into(),
+            is_pairwise: is_pairwise.into(),
+        };
+        let wanted = if is_pairwise { most_blocks } else { longest.div_ceil(BYTES_PER_BLOCK) };
+        let grid =
+            Grid { blocks: wanted.clamp(1, most_blocks), threads: THREADS, shared_bytes: *bytes };
+        let arguments = (&raw const arguments).cast::<c_void>();
+        // SAFETY: these are the kernels' parameters; the buffers are the caller's promise.
+        let launched = unsafe {
+            if let Counts::Even(_) = call.counts {
+                team.gpu().launch(&kernels[0], grid, &[arguments], stream)
+            } else {
+                let starts: [[usize; MOST_MEMBERS + 1]; 2] = blocks.map(|blocks| {
+                    std::array::from_fn(|block| blocks.start(block.min(size), dtype))
+                });
+                team.gpu().launch(&kernels[1], grid, &[arguments, starts.as_ptr().cast()], stream)
+            }
+        };
+        launched.map(|()| algorithm).map_err(team.blame())
+    }
+
+    /// The larger first, since in place it holds the smaller.
+    ///
+    /// # Safety
+    /// As for [`Self::borrow`].
+    unsafe fn borrow_both(&mut self, spans: [Span; 2]) -> Result<[usize; 2]> {
+        let mut buffers = [0; 2];
+        for side in if spans[0].bytes >= spans[1].bytes { [0, 1] } else { [1, 0] } {
+            let access = [Access::Read, Access::Write][side];
+            // SAFETY: passed on to the caller.
+            buffers[side] = unsafe { self.borrow(spans[side].into(), access) }?;
+        }
+        Ok(buffers)
+    }
+}
+
+/// The blocks of the input and of the output, and the bytes of the longest that we know of.
+fn geometry<'a>(
+    call: &Call<'a>,
+    Task { pattern, size, .. }: Task,
+    me: usize,
+    algorithm: Algorithm,
+    longest: usize,
+) -> ([Blocks<'a>; 2], usize) {
+    let (size, width) = (size as usize, call.dtype.size());
+    let even = |count: usize, is_split: bool| Blocks::Even {
+        each: count * width,
+        end: count * width * if is_split { size } else { 1 },
+    };
+    let blocks = match call.counts {
+        Counts::Even(count) if algorithm == Algorithm::TwoShot => {
+            let each = (count * width).div_ceil(size).next_multiple_of(GRAIN);
+            return ([Blocks::Even { each, end: count * width }; 2], each);
+        }
+        Counts::Even(count) => {
+            [pattern.splits_input(), pattern.splits_output()].map(|it| even(count, it))
+        }
+        Counts::Uneven(all) if pattern == Pattern::ReduceScatter => {
+            [Blocks::Listed(all), even(all.range(me).len(), false)]
+        }
+        Counts::Uneven(all) => [even(all.range(me).len(), false), Blocks::Listed(all)],
+        Counts::Pairwise { send, receive } => [Blocks::Listed(send), Blocks::Listed(receive)],
+    };
+    (blocks, longest * width)
+}
+
+impl Blocks<'_> {
+    /// In bytes. The block after the last starts at the buffer's end.
+    fn start(self, block: usize, dtype: DType) -> usize {
+        match self {
+            Self::Even { each, end } => (block * each).min(end),
+            Self::Listed(partition) if block == partition.blocks() => {
+                partition.total() * dtype.size()
+            }
+            Self::Listed(partition) => partition.range(block).start * dtype.size(),
+        }
+    }
+}

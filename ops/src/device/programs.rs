@@ -1,0 +1,42 @@
+//! The texts that are compiled at run time.
+
+use symheap_core::DType;
+use symheap_gpu::Vendor;
+
+macro_rules! headers {
+    ($($path:literal),+ $(,)?) => {
+        &[$(($path, include_str!(concat!("../../kernels/", $path)))),+]
+    };
+}
+
+const HEADERS: &[(&str, &str)] = headers!["element.h", "lane.h", "reduce.h", "tree.h"];
+
+/// One module of kernels.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// What its file in the cache, and errors, call it.
+    pub name: String,
+    /// All of its text.
+    pub source: String,
+}
+
+impl Program {
+    /// `source` may include the library's headers and `more`.
+    pub(crate) fn new(name: impl Into<String>, source: &str, more: &[(&str, &str)]) -> Self {
+        Self {
+            name: name.into(),
+            source: symheap_device::expand(source, &[HEADERS, more].concat()),
+        }
+    }
+
+    /// The plan kernel. That of any type serves the collectives that only copy.
+    pub fn plan(dtype: DType) -> Self {
+        let kernel = include_str!("../../kernels/plan.cu");
+        Self::new(format!("plan-{dtype}"), &format!("#define ELEMENT {dtype:?}\n{kernel}"), &[])
+    }
+}
+
+/// Every program that the library may compile for an architecture.
+pub fn programs(_vendor: Vendor, _architecture: &str) -> Vec<Program> {
+    DType::ALL.iter().map(|&dtype| Program::plan(dtype)).collect()
+}

@@ -1,0 +1,148 @@
+//! What a team has on its members' GPUs.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use bytemuck::Zeroable;
+use symheap_core::{Driver, Error, Fault, Result, Span};
+use symheap_device::{Status, TeamState};
+use symheap_gpu::{Event, Gpu, Kernel, OwnedStream, Pinned, Stream};
+use symheap_lanes::{DeviceLanes, Lease};
+
+use super::{DeviceAreas, Program};
+use crate::group::Group;
+
+/// A rank's GPU, as its teams use it.
+pub struct Accelerator {
+    /// The driver.
+    pub gpu: Arc<Gpu>,
+    /// The heaps.
+    pub lanes: DeviceLanes,
+    /// How many ranks of the world use this GPU.
+    pub ranks_on_gpu: usize,
+}
+
+/// A team's scratch on the GPUs, and what its kernels and its host tell each other.
+pub struct DeviceTeam {
+    pub(crate) group: Arc<Group>,
+    accelerator: Arc<Accelerator>,
+    pub(crate) areas: DeviceAreas,
+    /// The address of each member's scratch.
+    scratch: Vec<usize>,
+    status: Pinned,
+    /// For the calls that wait.
+    stream: OwnedStream,
+    /// Happens when the calls so far have run.
+    pub(super) last_call: Arc<Event>,
+    /// The outputs that peers may be writing, each with its call's ticket.
+    pub(super) lent: Mutex<VecDeque<(u64, Span)>>,
+    lease: OnceLock<Lease>,
+}
+
+impl DeviceTeam {
+    /// Prepares this rank's part. Until it is [sealed](Self::seal), no member may use it.
+    ///
+    /// # Safety
+    /// `offsets` are those of the members' scratch, each laid out by `areas` and cleared. Ours stays
+    /// allocated for as long as this is used.
+    pub unsafe fn new(
+        group: Arc<Group>,
+        accelerator: Arc<Accelerator>,
+        (areas, offsets): (DeviceAreas, &[usize]),
+        timeout: Duration,
+    ) -> Result<Self> {
+        let Accelerator { gpu, lanes, .. } = &*accelerator;
+        let blame = |fault: Fault| fault.on(group.lanes().rank());
+        let address =
+            |(member, &offset)| lanes.address(group.rank_of(member), offset, areas.total, timeout);
+        let scratch = offsets.iter().enumerate().map(address).collect::<Result<Vec<_>>>()?;
+        let heaps: Vec<usize> =
+            scratch.iter().zip(offsets).map(|(at, offset)| at - offset).collect();
+        let (own, status) = (scratch[group.me()], gpu.pinned(size_of::<Status>()).map_err(blame)?);
+        let mut state = TeamState {
+            me: group.me() as u32,
+            size: group.size() as u32,
+            status: status.device(),
+            regions: own + areas.regions,
+            ..TeamState::zeroed()
+        };
+        state.scratch[..scratch.len()].copy_from_slice(&scratch);
+        // SAFETY: our scratch starts with the state, and has the table; nobody uses it yet.
+        unsafe {
+            gpu.copy(&raw const state as usize, own, size_of::<TeamState>()).map_err(blame)?;
+            gpu.copy(heaps.as_ptr() as usize, state.regions, size_of_val(&heaps[..]))
+                .map_err(blame)?;
+        }
+        let (stream, event) = (gpu.stream().map_err(blame)?, gpu.event().map_err(blame)?);
+        let (lent, lease) = Default::default();
+        let last_call = Arc::new(event);
+        Ok(Self { group, accelerator, areas, scratch, status, stream, last_call, lent, lease })
+    }
+
+    /// Takes the lease of the scratch, once all members have made their part.
+    pub fn seal(&self, lease: Lease) {
+        self.lease.get_or_init(|| lease);
+    }
+
+    /// This rank's GPU.
+    pub fn gpu(&self) -> &Arc<Gpu> {
+        &self.accelerator.gpu
+    }
+
+    /// The GPU heaps.
+    pub fn lanes(&self) -> &DeviceLanes {
+        &self.accelerator.lanes
+    }
+
+    /// How many ranks of the world use this rank's GPU.
+    pub fn ranks_on_gpu(&self) -> usize {
+        self.accelerator.ranks_on_gpu
+    }
+
+    /// The most blocks that a collective can take.
+    pub fn most_blocks(&self) -> usize {
+        self.areas.lanes
+    }
+
+    /// The device address of this rank's [`TeamState`].
+    pub fn state(&self) -> usize {
+        self.scratch[self.group.me()]
+    }
+
+    /// The stream of the calls that wait.
+    pub fn stream(&self) -> Stream {
+        self.stream.handle()
+    }
+
+    /// `timeout` on the kernels' clock, low enough to be doubled.
+    pub fn ticks(&self, timeout: Duration) -> u64 {
+        let ticks = timeout.as_secs_f64() * self.gpu().device().ticks_per_second as f64;
+        (ticks.round() as u64).min(u64::MAX / 4)
+    }
+
+    /// Compiles and loads `program`, unless that has been done. It is too slow for every call.
+    pub fn kernel(&self, program: &Program, name: &str) -> Result<Kernel> {
+        let module = self.gpu().module(&program.name, &program.source);
+        module.and_then(|module| module.kernel(name)).map_err(self.blame())
+    }
+
+    /// What tells the members' kernels where `bytes` at `address` are, if they all reach them.
+    #[inline]
+    pub fn announce(&self, address: usize, bytes: usize) -> Option<u64> {
+        let (group, offset) = (&self.group, self.lanes().heap().offset_of(address)?);
+        let is_reached = |peer| self.lanes().is_mapped_by(group.rank_of(peer), offset + bytes);
+        group.peers().all(is_reached).then_some(offset as u64)
+    }
+
+    /// Makes a fault this rank's error.
+    pub fn blame(&self) -> impl Fn(Fault) -> Error + Copy + use<> {
+        let rank = self.group.lanes().rank();
+        move |fault| fault.on(rank)
+    }
+
+    pub(super) fn status(&self) -> &Status {
+        // SAFETY: the pinned memory is as long and as aligned as a status, which is all atomics.
+        unsafe { &*(self.status.host() as *const Status) }
+    }
+}
