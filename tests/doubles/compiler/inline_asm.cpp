@@ -5,6 +5,8 @@
 namespace doubles::compiler {
 namespace {
 
+const std::string compiler_barrier = "::fibers::compiler_barrier()";
+
 struct Binding {
     std::string constraint, expression;
 };
@@ -40,14 +42,16 @@ Statement parse(const Tokens& tokens, std::size_t at) {
         if (token == ":") ++section;
         if (token == ":" || token == ",") continue;
         if (token[0] != '"') throw CompileError("unexpected '" + token + "' in an asm statement");
+        std::string literal = unquote(token);
+        while (tokens[at + 1].text[0] == '"') literal += unquote(tokens[++at].text);
         if (section == 0) {
-            statement.text += unquote(token);
+            statement.text = literal;
         } else if (section <= 2 && tokens[at + 1].text == "(") {
             const std::size_t end = closing(tokens, at + 1) + 1;
             (section == 1 ? statement.outputs : statement.inputs)
-                .push_back({unquote(token), join(tokens, at + 1, end)});
+                .push_back({literal, join(tokens, at + 1, end)});
             at = end - 1;
-        } else if (section == 3 && token == "\"memory\"") {
+        } else if (section == 3 && literal == "memory") {
             statement.clobbers_memory = true;
         } else {
             throw CompileError("unexpected " + token + " in an asm statement");
@@ -66,7 +70,7 @@ int bits_of(const std::string& letter) {
 
 std::string translate_ptx(const Statement& statement, const Target& target) {
     ptx::Context context{target.capability, statement.is_volatile, statement.clobbers_memory, {}};
-    std::string before, after;
+    std::string before = statement.clobbers_memory ? compiler_barrier + "; " : "", after = before;
     const auto bind = [&](const Binding& binding, bool is_output) {
         const std::string index = std::to_string(context.registers.size());
         const std::string name = "fibers_" + index;
@@ -100,15 +104,15 @@ std::string translate_ptx(const Statement& statement, const Target& target) {
 
 void translate_asm(Tokens& tokens, std::size_t at, const Target& target) {
     const Statement statement = parse(tokens, at);
-    std::string code = "__atomic_signal_fence(__ATOMIC_SEQ_CST)";
-    if (statement.text.find_first_not_of(' ') == std::string::npos) {
-        if (target.vendor == Vendor::musa) code = "::fibers::relax_if_repeated()";
-    } else if (target.vendor == Vendor::nvidia) {
+    std::string code = compiler_barrier;
+    if (target.vendor == Vendor::nvidia) {
         try {
             code = translate_ptx(statement, target);
         } catch (const CompileError& error) {
             throw CompileError(std::string(error.what()) + ", in asm \"" + statement.text + "\"");
         }
+    } else if (statement.text.find_first_not_of(' ') == std::string::npos) {
+        if (target.vendor == Vendor::musa) code = "::fibers::relax_if_repeated()";
     } else if (target.vendor != Vendor::amd || !starts_with(statement.text, "s_waitcnt ")) {
         throw CompileError("unknown instruction in asm \"" + statement.text + "\"");
     }

@@ -54,6 +54,8 @@ inline T shuffled(Shuffle kind, u64 mask, T value, u32 operand, u32 width) {
     return from_bits<T>(shuffle(kind, mask, to_bits(value), operand, width));
 }
 
+inline void compiler_barrier() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+
 struct AnyPointer {
     void* address;
     template <class T>

@@ -1,10 +1,12 @@
 __device__ u32 shared(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+#define CONSTRAINT(letter) "=" letter
+
 template <bool is_bf16>
 __device__ u16 narrow(float value) {
     u16 bits;
     if (is_bf16) {
-        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+        asm("cvt.rn.bf16.f32 %0, %1;" : CONSTRAINT("h")(bits) : "f"(value));
     } else {
         asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     }
