@@ -7,6 +7,7 @@ pub mod check;
 mod bench;
 mod conformance;
 mod doctor;
+mod gpus;
 mod job;
 mod output;
 mod progress;
@@ -14,6 +15,7 @@ mod ranks;
 mod run;
 mod settings;
 mod stop;
+mod topology;
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -26,6 +28,7 @@ use stop::Stop;
 const AFTER_HELP: &str = "\
 Examples:
   symheap doctor
+  symheap topology -n 4
   symheap check -n 4
   symheap bench all-reduce all-gather-matmul
   symheap run -n 4 ./program
@@ -42,6 +45,10 @@ struct Cli {
 
     #[command(flatten)]
     settings: Settings,
+
+    /// Set by the command when it starts itself to run all ranks as threads.
+    #[arg(long, hide = true)]
+    threaded: bool,
 }
 
 #[derive(Subcommand)]
@@ -52,11 +59,13 @@ enum Action {
     Bench(bench::Args),
     /// Run the conformance suite on this hardware
     Check(conformance::Args),
+    /// Show the ranks' hosts, GPUs and fabric domains, and the lane between each pair
+    Topology(topology::Args),
     /// Tell which drivers and links are usable here, and what to do about the others
     Doctor(doctor::Args),
 }
 
-/// How to start the command again, as `bench`, `check` and `doctor` do to make their ranks.
+/// How to start the command again, as the subcommands do to make their ranks.
 #[derive(Clone, Debug)]
 pub struct Program {
     /// The executable.
@@ -84,6 +93,7 @@ struct Invocation {
     program: Program,
     arguments: Vec<OsString>,
     settings: Settings,
+    threaded: bool,
 }
 
 /// Runs the command with the `arguments` that follow its name, and gives its exit status.
@@ -92,18 +102,19 @@ struct Invocation {
 /// `SIGHUP` no longer end it.
 pub fn main(program: Program, arguments: impl IntoIterator<Item: Into<OsString>>) -> u8 {
     let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
-    let Cli { action, settings } = match Cli::try_parse_from(&arguments) {
+    let Cli { action, settings, threaded } = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         Err(help_or_error) => {
             let _ = help_or_error.print();
             return if help_or_error.use_stderr() { stop::USAGE } else { stop::SUCCESS };
         }
     };
-    let invocation = Invocation { program, arguments, settings };
+    let invocation = Invocation { program, arguments, settings, threaded };
     let ended = match action {
         Action::Run(args) => run::main(&args, settings),
         Action::Bench(args) => bench::main(&args, &invocation),
         Action::Check(args) => conformance::main(&args, &invocation),
+        Action::Topology(args) => topology::main(&args, &invocation),
         Action::Doctor(args) => doctor::main(&args, &invocation),
     };
     ended.unwrap_or_else(Stop::report)

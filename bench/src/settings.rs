@@ -17,6 +17,14 @@ pub struct Settings {
     #[arg(long, global = true, value_name = "NAME")]
     pub link: Option<LinkChoice>,
 
+    /// The GPU of every rank, among the visible ones [default: SYMHEAP_DEVICE, or one for each]
+    #[arg(long, global = true, value_name = "ORDINAL")]
+    pub device: Option<usize>,
+
+    /// The most blocks of a collective's kernel [default: SYMHEAP_BLOCKS, or by GPU]
+    #[arg(long, global = true, value_name = "N")]
+    pub blocks: Option<usize>,
+
     /// The limit of each wait [default: SYMHEAP_TIMEOUT, or 600]
     #[arg(long, global = true, value_name = "SECONDS")]
     #[arg(value_parser = |text: &str| parse_seconds("the timeout", text))]
@@ -27,7 +35,15 @@ impl Settings {
     pub fn config(self) -> Config {
         let config = self.driver.into_iter().fold(Config::new(), Config::driver);
         let config = self.link.into_iter().fold(config, Config::link);
+        let config = self.device.into_iter().fold(config, Config::device);
+        let config = self.blocks.into_iter().fold(config, Config::blocks);
         self.timeout.into_iter().fold(config, Config::timeout)
+    }
+
+    /// Whether all ranks are told to use one GPU.
+    pub fn names_a_device(self) -> bool {
+        let variable = std::env::var("SYMHEAP_DEVICE").unwrap_or_default();
+        self.device.is_some() || !variable.trim().is_empty()
     }
 
     /// The variables that give the same settings to another program.
@@ -35,6 +51,8 @@ impl Settings {
         let variables = [
             ("SYMHEAP_DRIVER", self.driver.map(|driver| driver.to_string())),
             ("SYMHEAP_LINK", self.link.map(|link| link.to_string())),
+            ("SYMHEAP_DEVICE", self.device.map(|device| device.to_string())),
+            ("SYMHEAP_BLOCKS", self.blocks.map(|blocks| blocks.to_string())),
             ("SYMHEAP_TIMEOUT", self.timeout.map(|timeout| timeout.as_secs_f64().to_string())),
         ];
         variables.into_iter().filter_map(|(name, value)| Some((name, value?)))

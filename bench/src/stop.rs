@@ -2,7 +2,7 @@
 
 use std::io;
 
-use symheap::{Op, World};
+use symheap::{MemoryKind, Op, World};
 
 use crate::output::note;
 
@@ -63,6 +63,6 @@ impl From<symheap::Error> for Stop {
 pub fn together<T>(world: &World, outcome: Result<T, Stop>) -> Result<T, Stop> {
     let me = world.rank().index() as u64;
     let mut lowest = [if outcome.is_err() { me } else { u64::MAX }];
-    world.all_reduce_in_place(&mut lowest, Op::Min)?;
+    world.with_memory(MemoryKind::Host).all_reduce_in_place(&mut lowest, Op::Min)?;
     if lowest == [u64::MAX] || lowest == [me] { outcome } else { Err(Stop::Elsewhere) }
 }

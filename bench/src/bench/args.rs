@@ -23,10 +23,12 @@ Operations:
   all-reduce, all-gather, reduce-scatter, all-to-all, reduce    out of place
   broadcast, barrier                                            the root, rank 0, copies nothing
   put, get, fetch-add, put-signal (half a ping-pong)            between ranks 0 and 1
+  copy                                                          a put by memcpy or the GPU's copy
   all-gather-matmul, matmul-reduce-scatter                      beside the unfused pair
 
 A size is the bytes of the full, larger buffer, rounded down to whole elements for each rank; K, M
 and G are powers of 1024. A time is the median of 7 batches, each the slowest rank's mean per call.
+On a GPU the calls are queued on a stream, and the unfused pair uses the vendor's BLAS.
 Every result is checked, and any wrong element makes the exit status 1.
 
 Examples:
@@ -81,11 +83,12 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "sum")]
     pub op: Op,
 
-    /// heap, or user for ordinary allocations
+    /// heap, or user for ordinary allocations of host or device memory
     #[arg(long, value_name = "KIND", default_value = "heap")]
     pub buffers: Buffers,
 
-    /// eager, doubling, tree, direct or two-shot; pull or staged for a matmul [default: by size]
+    /// eager, doubling, tree, direct or two-shot; for a matmul pull, staged or (on a GPU)
+    /// copy-engine [default: by size]
     #[arg(long, value_name = "NAME")]
     pub algorithm: Option<Algorithm>,
 

@@ -2,64 +2,74 @@
 
 use std::time::Duration;
 
-use symheap::{Collective, Result, Team};
+use symheap::{Collective, DType, MemoryKind, RawSlice, Team};
 
-use super::memory::Memory;
-use super::number::{Number, count_wrong, poison};
+use super::memory::Array;
+use super::number::Number;
 use super::operation::{Operation, ROOT};
 use super::{Bench, Measured};
 use crate::stop::Stop;
 
 impl Bench<'_> {
     /// `count` is the elements of the full buffer.
-    pub(super) fn collective<T: Number, M: Memory<T>>(
+    pub(super) fn collective<T: Number>(
         &self,
         collective: &Collective,
         count: usize,
     ) -> Result<Measured, Stop> {
-        let Self { world, operation, .. } = *self;
+        let Self { world, args, operation, .. } = *self;
         let (me, block, values) = (world.rank().index(), count / world.size(), self.values());
         let input_len = if operation == Operation::AllGather { block } else { count };
         let output_len = if operation == Operation::ReduceScatter { block } else { count };
         let expected = &|index| values.output::<T>(operation, block, me, index);
+        let input = &|index| values.input::<T>(me, index);
+        let is_in_place = operation == Operation::Broadcast;
 
-        let mut results = M::allocate(world, output_len)?;
-        poison(results.elements()?, expected);
-        let (algorithm, time_us) = if operation == Operation::Broadcast {
-            if me == ROOT {
-                let elements = results.elements()?.iter_mut().enumerate();
-                elements.for_each(|(index, element)| *element = values.input(me, index));
-            }
-            let mut data = results.output(count)?;
-            self.identify_and_time(|| world.run_in_place(collective, &mut data))?
-        } else {
-            let inputs = M::filled(world, input_len, &|index| values.input(me, index))?;
-            let (input, mut output) = (inputs.input(input_len)?, results.output(output_len)?);
-            self.identify_and_time(|| world.run(collective, &input, &mut output))?
-        };
+        let poison = &|index| expected(index).poison();
+        let at_first: &dyn Fn(usize) -> T = if is_in_place && me == ROOT { input } else { poison };
+        let results = Array::filled(world, args.buffers, output_len, at_first)?;
+        let inputs = (!is_in_place).then(|| Array::filled(world, args.buffers, input_len, input));
+        let inputs = inputs.transpose()?;
+        let operands =
+            [inputs.as_ref().unwrap_or(&results).raw(input_len), results.raw(output_len)];
+        // SAFETY: the arrays are ours until the end.
+        let measured = unsafe { self.identify_and_time(collective, operands) }?;
         let has_output = operation != Operation::Reduce || me == ROOT;
-        let wrong = if has_output { count_wrong(results.elements()?, expected) } else { 0 };
-        Ok(Measured { algorithm, ..Measured::new(time_us, wrong) })
+        let wrong = if has_output { results.count_wrong(output_len, expected)? } else { 0 };
+        Ok(Measured { wrong, ..measured })
     }
 
     pub(super) fn barrier(&self, collective: &Collective) -> Result<Measured, Stop> {
-        let barrier = || self.world.run::<u8>(collective, &[], &mut []);
-        let (algorithm, time_us) = self.identify_and_time(barrier)?;
-        Ok(Measured { algorithm, ..Measured::new(time_us, early_exits(self.world, barrier)?) })
+        let Self { world, queue, .. } = *self;
+        let nothing = RawSlice::new(std::ptr::null(), 0, DType::U8);
+        // SAFETY: it has no operands.
+        let measured = unsafe { self.identify_and_time(collective, [nothing; 2]) }?;
+        // SAFETY: likewise.
+        let barrier = || unsafe { world.run_raw(collective, nothing, nothing, queue.stream()) };
+        let host = world.with_memory(MemoryKind::Host);
+        Ok(Measured { wrong: early_exits(&host, || queue.repeat(1, barrier))?, ..measured })
     }
 
-    /// The timer's own collectives would hide which algorithm `call` uses, so it is asked first.
-    fn identify_and_time(
+    /// The timer's own collectives would hide which algorithm is used, so that is asked first.
+    ///
+    /// # Safety
+    /// The operands are valid, and nothing else uses them until this returns.
+    unsafe fn identify_and_time(
         &self,
-        mut call: impl FnMut() -> Result<()>,
-    ) -> Result<(Option<symheap::Algorithm>, f64), Stop> {
-        call()?;
-        Ok((self.world.last_algorithm(), self.timer().time(call)?))
+        collective: &Collective,
+        [input, output]: [RawSlice; 2],
+    ) -> Result<Measured, Stop> {
+        let stream = self.queue.stream();
+        // SAFETY: the caller's promise, and the queue waits for each call.
+        let call = || unsafe { self.world.run_raw(collective, input, output, stream) };
+        self.queue.repeat(1, call)?;
+        let algorithm = self.world.last_algorithm();
+        Ok(Measured { algorithm, ..Measured::new(self.timer().time(call)?, 0) })
     }
 }
 
 /// How often this rank leaves `barrier` before all have entered, while ranks take turns to be late.
-fn early_exits(team: &Team, mut barrier: impl FnMut() -> Result<()>) -> Result<u64> {
+fn early_exits(team: &Team, mut barrier: impl FnMut() -> Result<(), Stop>) -> Result<u64, Stop> {
     const ROUNDS: usize = 8;
     const LATENESS: Duration = Duration::from_millis(1);
     let (entries, mut early) = (team.window::<u64>(ROUNDS)?, 0);
@@ -71,14 +81,14 @@ fn early_exits(team: &Team, mut barrier: impl FnMut() -> Result<()>) -> Result<u
         barrier()?;
         early += u64::from(entries.fetch_add(ROOT, round, 0)? < team.size() as u64);
     }
-    team.barrier().map(|()| early)
+    Ok(team.barrier().map(|()| early)?)
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Barrier;
 
-    use symheap::{Config, World};
+    use symheap::{Config, DriverChoice, World};
 
     use super::*;
 
@@ -86,15 +96,16 @@ mod tests {
     fn a_barrier_that_lets_a_rank_through_early_is_caught() {
         // Rank 1 stays in the first barrier until rank 0 is in the third.
         let held = Barrier::new(2);
-        let early = World::threads(2, Config::new(), |world| {
+        let early = World::threads(2, Config::new().driver(DriverChoice::Host), |world| {
             let mut calls = 0;
-            early_exits(&world, || {
+            let early = early_exits(&world, || {
                 calls += 1;
                 if calls == [3, 1][world.rank().index()] {
                     held.wait();
                 }
                 Ok(())
-            })
+            });
+            Ok(early.unwrap())
         });
         assert!(early.unwrap()[0] > 0);
     }

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use symheap::{Collective, Input, Matmul, Op, Output, Product, Team};
+use symheap::{Collective, Matmul, Op, Product};
 
+use super::args::Buffers;
 use super::factors::Factors;
-use super::memory::Memory;
-use super::number::{Number, count_wrong, poison};
-use super::pages::Pages;
+use super::local::LocalMatmul;
+use super::memory::Array;
+use super::number::Number;
 use super::shape::Shape;
-use super::timing::repeat;
 use super::{Bench, Measured};
 use crate::stop::{Stop, together};
 
@@ -23,160 +23,96 @@ enum Variant {
 /// The unfused all-gather comes before the local product, which needs its result.
 const VARIANTS: [Variant; 3] = [Variant::Fused, Variant::Unfused, Variant::Local];
 
-/// One rank's buffers, which all variants share so that they have the same memory to go through.
-trait Operands<T> {
-    fn run(&mut self, variant: Variant, calls: usize) -> Result<(), Stop>;
-    fn output(&mut self, variant: Variant) -> symheap::Result<&mut [T]>;
-}
-
 /// What both fused ops need besides their buffers.
-struct Setup<'a> {
-    world: &'a Team,
-    /// This rank by itself: a fused op on it is just the matmul.
-    alone: Team,
-    shape: Shape,
+struct Setup {
     fused: Matmul,
-    local: Matmul,
+    local: LocalMatmul,
     /// The rows of each rank.
     shards: Vec<usize>,
     own_rows: Range<usize>,
 }
 
-impl Setup<'_> {
-    fn multiply<T: Number>(
-        &self,
-        a: &impl Input<T>,
-        product: &mut [Product<&[T], impl Output<T>>; 1],
-    ) -> Result<(), Stop> {
-        self.alone.all_gather_matmul(&self.local, a, product, None).map_err(Stop::local)
-    }
-
+impl Setup {
     /// The elements of each rank's shard, if they differ.
     fn uneven_counts(&self, row_len: usize) -> Option<Vec<usize>> {
-        let is_even = self.shape.m.is_multiple_of(self.shards.len());
+        let is_even = self.shards.first() == self.shards.last();
         (!is_even).then(|| self.shards.iter().map(|rows| rows * row_len).collect())
     }
 }
 
-struct Gather<'a, T, M> {
-    setup: &'a Setup<'a>,
-    all_gather: Collective,
-    shard: M,
-    gathered: M,
-    weights: Pages<T>,
-    output: Pages<T>,
-}
-
-impl<T: Number, M: Memory<T>> Operands<T> for Gather<'_, T, M> {
-    fn run(&mut self, variant: Variant, calls: usize) -> Result<(), Stop> {
-        let (setup, Shape { m, n, k }) = (self.setup, self.setup.shape);
-        let shard = self.shard.input(setup.own_rows.len() * k)?;
-        let product = &mut [Product::new(&*self.weights, &mut *self.output, n)];
-        repeat(calls, || {
-            if variant == Variant::Fused {
-                return Ok(setup.world.all_gather_matmul(&setup.fused, &shard, product, None)?);
-            } else if variant == Variant::Unfused {
-                setup.world.run(&self.all_gather, &shard, &mut self.gathered.output(m * k)?)?;
-            }
-            setup.multiply(&self.gathered.input(m * k)?, product)
-        })
-    }
-
-    fn output(&mut self, _: Variant) -> symheap::Result<&mut [T]> {
-        Ok(&mut self.output)
-    }
-}
-
-struct Scatter<'a, T, M> {
-    setup: &'a Setup<'a>,
-    reduce_scatter: Collective,
-    input: M,
-    weights: Pages<T>,
-    partial: M,
-    output: Pages<T>,
-}
-
-impl<T: Number, M: Memory<T>> Operands<T> for Scatter<'_, T, M> {
-    fn run(&mut self, variant: Variant, calls: usize) -> Result<(), Stop> {
-        let (setup, Shape { m, n, k }) = (self.setup, self.setup.shape);
-        let (input, weights) = (self.input.input(m * k)?, &*self.weights);
-        let output = &mut self.output[..setup.own_rows.len() * n];
-        repeat(calls, || {
-            if variant == Variant::Fused {
-                let product = &mut Product::new(weights, &mut *output, n);
-                return Ok(setup.world.matmul_reduce_scatter(&setup.fused, &input, product)?);
-            }
-            setup.multiply(&input, &mut [Product::new(weights, self.partial.output(m * n)?, n)])?;
-            if variant == Variant::Unfused {
-                setup.world.run(&self.reduce_scatter, &self.partial.input(m * n)?, output)?;
-            }
-            Ok(())
-        })
-    }
-
-    fn output(&mut self, variant: Variant) -> symheap::Result<&mut [T]> {
-        match variant {
-            Variant::Local => self.partial.elements(),
-            _ => Ok(&mut self.output[..self.setup.own_rows.len() * self.setup.shape.n]),
-        }
-    }
-}
-
-/// A row-major matrix.
-fn matrix<T: Number, M: Memory<T>>(
-    bench: &Bench,
-    (rows, columns): (usize, usize),
-    element: impl Fn(usize, usize) -> i64,
-) -> Result<M, Stop> {
-    let element = |index| T::from_integer(element(index / columns, index % columns).into());
-    M::filled(bench.world, rows * columns, &element)
-}
-
-impl Bench<'_> {
-    pub(super) fn all_gather_matmul<T: Number, M: Memory<T>>(
-        &self,
-        shape @ Shape { m, n, k }: Shape,
-    ) -> Result<Measured, Stop> {
-        let setup = &self.setup(shape)?;
-        let factors = Factors::new(shape, 0, self.world.rank().index());
-        // Every rank allocates as many rows as the first has, and some use one less.
-        let own_row = |row| (setup.own_rows.start + row) % m;
+/// All variants share one set of buffers, so that they have the same memory to go through.
+impl<'a> Bench<'a> {
+    pub(super) fn all_gather_matmul<T: Number>(&self, shape: Shape) -> Result<Measured, Stop> {
+        let (Self { world, args, queue, .. }, Shape { m, n, k }) = (*self, shape);
+        let (setup, stream) = (self.setup(shape)?, queue.stream());
+        let factors = Factors::new(shape, 0, world.rank().index());
         let counts = setup.uneven_counts(k);
-        let mut operands = Gather::<T, M> {
-            setup,
-            all_gather: counts
-                .as_deref()
-                .map_or(Collective::all_gather(), Collective::all_gather_uneven),
-            shard: matrix(self, (setup.shards[0], k), |row, l| factors.a(own_row(row), l))?,
-            gathered: M::allocate(self.world, m * k)?,
-            weights: matrix(self, (k, n), |l, column| factors.b(l, column))?,
-            output: Pages::allocate(self.world, m * n)?,
+        let all_gather =
+            counts.as_deref().map_or(Collective::all_gather(), Collective::all_gather_uneven);
+
+        // Every rank allocates as many rows as the first has, and some use one less.
+        let own_a = |row, l| factors.a((setup.own_rows.start + row) % m, l);
+        let shard = self.matrix::<T>(args.buffers, (setup.shards[0], k), own_a)?;
+        let gathered = Array::new(world, args.buffers, m * k)?;
+        let weights = self.matrix(Buffers::User, (k, n), |l, column| factors.b(l, column))?;
+        let output = Array::new(world, Buffers::User, m * n)?;
+
+        let input = shard.raw(setup.own_rows.len() * k);
+        let products = [Product::new(weights.raw(k * n), output.raw(m * n), n)];
+        // SAFETY: the arrays outlive `compare`, which waits for each call that it makes.
+        let call = |variant| unsafe {
+            if variant == Variant::Fused {
+                let fused = &setup.fused;
+                return Ok(world.all_gather_matmul_raw(fused, input, &products, None, stream)?);
+            } else if variant == Variant::Unfused {
+                world.run_raw(&all_gather, input, gathered.raw(m * k), stream)?;
+            }
+            setup.local.multiply(shape, [&gathered, &weights, &output], queue)
         };
-        self.compare(&mut operands, |_, index| {
+        self.compare(&call, &|_| (&output, m * n), &|_, index| {
             T::from_integer(factors.product(index / n, index % n).into())
         })
     }
 
-    pub(super) fn matmul_reduce_scatter<T: Number, M: Memory<T>>(
-        &self,
-        shape @ Shape { m, n, k }: Shape,
-    ) -> Result<Measured, Stop> {
-        let setup = &self.setup(shape)?;
-        let all: Vec<_> =
-            (0..self.world.size()).map(|rank| Factors::new(shape, rank, rank)).collect();
-        let own = &all[self.world.rank().index()];
-        let mut operands = Scatter::<T, M> {
-            setup,
-            reduce_scatter: match setup.uneven_counts(n) {
-                Some(counts) => Collective::reduce_scatter_uneven(Op::Sum, &counts),
-                None => Collective::reduce_scatter(Op::Sum),
-            },
-            input: matrix(self, (m, k), |row, l| own.a(row, l))?,
-            weights: matrix(self, (k, n), |l, column| own.b(l, column))?,
-            partial: M::allocate(self.world, m * n)?,
-            output: Pages::allocate(self.world, setup.shards[0] * n)?,
+    pub(super) fn matmul_reduce_scatter<T: Number>(&self, shape: Shape) -> Result<Measured, Stop> {
+        let (Self { world, args, queue, .. }, Shape { m, n, k }) = (*self, shape);
+        let (setup, stream) = (self.setup(shape)?, queue.stream());
+        let all: Vec<_> = (0..world.size()).map(|rank| Factors::new(shape, rank, rank)).collect();
+        let own = &all[world.rank().index()];
+        let reduce_scatter = match setup.uneven_counts(n) {
+            Some(counts) => Collective::reduce_scatter_uneven(Op::Sum, &counts),
+            None => Collective::reduce_scatter(Op::Sum),
         };
-        self.compare(&mut operands, |variant, index| {
+
+        let input = self.matrix::<T>(args.buffers, (m, k), |row, l| own.a(row, l))?;
+        let weights = self.matrix(Buffers::User, (k, n), |l, column| own.b(l, column))?;
+        let partial = Array::new(world, args.buffers, m * n)?;
+        let output = Array::new(world, Buffers::User, setup.shards[0] * n)?;
+
+        let own_len = setup.own_rows.len() * n;
+        let product = Product::new(weights.raw(k * n), output.raw(own_len), n);
+        // SAFETY: the arrays outlive `compare`, which waits for each call that it makes.
+        let call = |variant| unsafe {
+            if variant == Variant::Fused {
+                let input = input.raw(m * k);
+                return Ok(world.matmul_reduce_scatter_raw(
+                    &setup.fused,
+                    input,
+                    &product,
+                    stream,
+                )?);
+            }
+            setup.local.multiply(shape, [&input, &weights, &partial], queue)?;
+            if variant == Variant::Unfused {
+                world.run_raw(&reduce_scatter, partial.raw(m * n), product.output, stream)?;
+            }
+            Ok(())
+        };
+        let result = |variant| match variant {
+            Variant::Local => (&partial, m * n),
+            _ => (&output, own_len),
+        };
+        self.compare(&call, &result, &|variant, index| {
             let (row, column) = (index / n, index % n);
             let terms =
                 all.iter().map(|rank| rank.product(setup.own_rows.start + row, column).into());
@@ -189,34 +125,48 @@ impl Bench<'_> {
         })
     }
 
-    fn setup(&self, shape @ Shape { m, k, .. }: Shape) -> Result<Setup<'_>, Stop> {
-        let (world, me) = (self.world, self.world.rank());
+    fn setup(&self, Shape { m, k, .. }: Shape) -> Result<Setup, Stop> {
+        let world = self.world;
         Ok(Setup {
-            world,
-            alone: together(world, world.subset([me]).map_err(Stop::local))?,
-            shape,
             fused: self.args.algorithm.into_iter().fold(Matmul::new(m, k), Matmul::algorithm),
-            local: Matmul::new(m, k),
+            local: together(world, LocalMatmul::new(self.queue))?,
             shards: (0..world.size()).map(|rank| world.shard(m, rank).len()).collect(),
-            own_rows: world.shard(m, me),
+            own_rows: world.shard(m, world.rank()),
         })
     }
 
-    fn compare<T: Number>(
+    /// A row-major matrix.
+    fn matrix<T: Number>(
         &self,
-        operands: &mut dyn Operands<T>,
-        expected: impl Fn(Variant, usize) -> T,
+        kind: Buffers,
+        (rows, columns): (usize, usize),
+        element: impl Fn(usize, usize) -> i64,
+    ) -> Result<Array<'a, T>, Stop> {
+        let element = |index| T::from_integer(element(index / columns, index % columns).into());
+        Array::filled(self.world, kind, rows * columns, &element)
+    }
+
+    /// `result` gives the array that a variant writes, and how many of its elements.
+    fn compare<'r, T: Number>(
+        &self,
+        call: &dyn Fn(Variant) -> Result<(), Stop>,
+        result: &dyn Fn(Variant) -> (&'r Array<'r, T>, usize),
+        expected: &dyn Fn(Variant, usize) -> T,
     ) -> Result<Measured, Stop> {
-        operands.run(Variant::Fused, 1)?;
+        let run = |variant, calls| self.queue.repeat(calls, || call(variant));
+        // BLAS loads its kernels on first use, which waits for all that run on the GPU. So no rank
+        // may be spinning for this one yet.
+        together(self.world, run(Variant::Local, 1))?;
+        run(Variant::Fused, 1)?;
         let algorithm = self.world.last_algorithm();
-        let mut batch = |variant: usize, calls| operands.run(VARIANTS[variant], calls);
+        let mut batch = |variant: usize, calls| run(VARIANTS[variant], calls);
         let [time_us, unfused_us, matmul_us] = self.timer().time_in_turn(&mut batch)?;
         let mut wrong = 0;
         for variant in VARIANTS {
-            let expected = &|index| expected(variant, index);
-            poison(operands.output(variant)?, expected);
-            operands.run(variant, 1)?;
-            wrong += count_wrong(operands.output(variant)?, expected);
+            let ((output, len), expected) = (result(variant), &|index| expected(variant, index));
+            together(self.world, output.poison(len, expected))?;
+            run(variant, 1)?;
+            wrong += output.count_wrong(len, expected)?;
         }
         Ok(Measured { algorithm, time_us, wrong, unfused_us, matmul_us })
     }

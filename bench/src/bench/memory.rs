@@ -1,70 +1,121 @@
-//! The two kinds of buffer behind one trait, so that no timed loop has to choose between them.
+//! Each kind of memory behind one type. Calls take it raw, so no timed loop has to tell them apart.
 
-use symheap::{Buffer, Element, Input, Output, Result, World};
+use std::ops::Range;
 
+use symheap::{Buffer, DeviceMemory, RawSlice, World};
+use symheap_core::Driver;
+
+use super::args::Buffers;
+use super::number::{Number, count_wrong};
 use super::pages::Pages;
 use crate::stop::{Stop, together};
 
-pub trait Memory<T: Element>: Sized {
+/// The elements that go through the CPU at a time.
+const PIECE: usize = 1 << 20;
+
+pub struct Array<'a, T: Number> {
+    world: &'a World,
+    address: *mut T,
+    len: usize,
+    _owner: Owner<T>,
+}
+
+#[expect(dead_code, reason = "each keeps its memory alive")]
+enum Owner<T: Number> {
+    Heap(Buffer<T>),
+    Pages(Pages<T>),
+    Device(DeviceMemory),
+}
+
+impl<'a, T: Number> Array<'a, T> {
     /// All ranks call it, with the same `len`.
-    fn allocate(world: &World, len: usize) -> Result<Self, Stop>;
-
-    fn elements(&mut self) -> Result<&mut [T]>;
-
-    /// The first `len` elements, for a call to read.
-    fn input(&self, len: usize) -> Result<impl Input<T>>;
-
-    /// The first `len` elements, for a call to write.
-    fn output(&mut self, len: usize) -> Result<impl Output<T>>;
-
-    fn filled(world: &World, len: usize, value: &dyn Fn(usize) -> T) -> Result<Self, Stop> {
-        let mut memory = Self::allocate(world, len)?;
-        memory.elements()?.iter_mut().enumerate().for_each(|(at, element)| *element = value(at));
-        Ok(memory)
-    }
-}
-
-impl<T: Element> Memory<T> for Buffer<T> {
-    fn allocate(world: &World, len: usize) -> Result<Self, Stop> {
-        Ok(world.allocate(len)?)
-    }
-
-    fn elements(&mut self) -> Result<&mut [T]> {
-        self.as_mut_slice()
+    pub fn new(world: &'a World, kind: Buffers, len: usize) -> Result<Self, Stop> {
+        let (address, _owner) = match (kind, world.gpu()) {
+            (Buffers::Heap, _) => {
+                let mut buffer = world.allocate(len)?;
+                (buffer.as_mut_ptr(), Owner::Heap(buffer))
+            }
+            (Buffers::User, Some(gpu)) => {
+                let memory = gpu.allocate(len * size_of::<T>()).map_err(Stop::local);
+                let memory = together(world, memory)?;
+                (memory.as_ptr().cast(), Owner::Device(memory))
+            }
+            (Buffers::User, None) => {
+                let mut pages = together(world, reserve(world, len).map_err(Stop::Local))?;
+                // Touched now, so that the next allocation sees what is left.
+                pages.fill(T::default());
+                (pages.as_mut_ptr(), Owner::Pages(pages))
+            }
+        };
+        Ok(Self { world, address, len, _owner })
     }
 
-    fn input(&self, len: usize) -> Result<impl Input<T>> {
-        self.part(..len)
+    pub fn filled(
+        world: &'a World,
+        kind: Buffers,
+        len: usize,
+        value: &dyn Fn(usize) -> T,
+    ) -> Result<Self, Stop> {
+        let array = Self::new(world, kind, len)?;
+        together(world, array.fill(len, value)).map(|()| array)
     }
 
-    fn output(&mut self, len: usize) -> Result<impl Output<T>> {
-        self.part_mut(..len)
-    }
-}
-
-impl<T: Element> Memory<T> for Pages<T> {
-    fn allocate(world: &World, len: usize) -> Result<Self, Stop> {
-        let mut pages = together(world, reserve(world, len).map_err(Stop::Local))?;
-        // Touched now, so that the next allocation sees what is left.
-        pages.fill(T::default());
-        Ok(pages)
+    pub fn as_ptr(&self) -> *mut T {
+        self.address
     }
 
-    fn elements(&mut self) -> Result<&mut [T]> {
-        Ok(self)
+    /// The first `len` elements.
+    pub fn raw(&self, len: usize) -> RawSlice {
+        assert!(len <= self.len);
+        RawSlice::new(self.address.cast(), len, T::DTYPE)
     }
 
-    fn input(&self, len: usize) -> Result<impl Input<T>> {
-        Ok(&self[..len])
+    /// Sets the first `len` elements. No call may be using them.
+    pub fn fill(&self, len: usize, value: &dyn Fn(usize) -> T) -> Result<(), Stop> {
+        self.pieces(len).try_for_each(|piece| {
+            let values: Vec<T> = piece.clone().map(value).collect();
+            // SAFETY: the piece lies within the array.
+            unsafe { self.copy(values.as_ptr(), self.address.wrapping_add(piece.start), piece) }
+        })
     }
 
-    fn output(&mut self, len: usize) -> Result<impl Output<T>> {
-        Ok(&mut self[..len])
+    /// Makes them all wrong, so that one that a call leaves alone is counted.
+    pub fn poison(&self, len: usize, expected: &dyn Fn(usize) -> T) -> Result<(), Stop> {
+        self.fill(len, &|index| expected(index).poison())
+    }
+
+    /// Among the first `len` elements. No call may be writing them.
+    pub fn count_wrong(&self, len: usize, expected: &dyn Fn(usize) -> T) -> Result<u64, Stop> {
+        let wrong_in = |piece: Range<usize>| {
+            let (start, mut found) = (piece.start, vec![T::default(); piece.len()]);
+            // SAFETY: the piece lies within the array.
+            unsafe { self.copy(self.address.wrapping_add(start), found.as_mut_ptr(), piece) }?;
+            Ok(count_wrong(&found, &|index| expected(start + index)))
+        };
+        self.pieces(len).map(wrong_in).sum()
+    }
+
+    fn pieces(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
+        assert!(len <= self.len);
+        (0..len).step_by(PIECE).map(move |start| start..len.min(start + PIECE))
+    }
+
+    /// # Safety
+    /// Both have room for `piece`, and one is in this array.
+    unsafe fn copy(&self, from: *const T, to: *mut T, piece: Range<usize>) -> Result<(), Stop> {
+        let Some(gpu) = self.world.gpu() else {
+            // SAFETY: passed on to the caller.
+            unsafe { std::ptr::copy_nonoverlapping(from, to, piece.len()) };
+            return Ok(());
+        };
+        // SAFETY: passed on to the caller.
+        unsafe { gpu.driver().copy(from as usize, to as usize, piece.len() * size_of::<T>()) }
+            .map_err(|fault| Stop::local(fault.on(self.world.rank())))
     }
 }
 
 /// The kernel would grant more than it has, and kill a rank when the pages are touched.
-fn reserve<T: Element>(world: &World, len: usize) -> Result<Pages<T>, String> {
+fn reserve<T: Number>(world: &World, len: usize) -> Result<Pages<T>, String> {
     let (rank, bytes) = (world.rank(), len * size_of::<T>());
     let on_this_host = if world.link() == "mapped" { world.size() } else { 1 };
     let share = symheap_host::available_memory().map_or(usize::MAX, |free| free / on_this_host);

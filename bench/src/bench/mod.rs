@@ -3,12 +3,14 @@
 mod args;
 mod collective;
 mod factors;
+mod local;
 mod matmul;
 mod memory;
 mod number;
 mod operation;
 mod pages;
 mod pairwise;
+mod queue;
 mod report;
 mod row;
 mod shape;
@@ -16,13 +18,12 @@ mod table;
 mod timing;
 mod values;
 
-use symheap::{Algorithm, Bf16, Buffer, Collective, DType, F16, World};
+use symheap::{Algorithm, Bf16, Collective, DType, F16, MemoryKind, World};
 
 pub use args::Args;
-use args::Buffers;
 use number::Number;
 use operation::Operation;
-use pages::Pages;
+use queue::Queue;
 use report::Report;
 use row::Row;
 use shape::Shape;
@@ -64,7 +65,8 @@ pub fn main(args: &Args, invocation: &Invocation) -> Result<u8, Stop> {
 }
 
 fn run(world: &World, args: &Args) -> Result<u8, Stop> {
-    let benches = args.operations.iter().map(|&operation| Bench { world, args, operation });
+    let queue = &together(world, Queue::new(world))?;
+    let benches = args.operations.iter().map(|&operation| Bench { world, queue, args, operation });
     let steps: Vec<(Bench, Work)> =
         benches.flat_map(|bench| bench.plan().into_iter().map(move |work| (bench, work))).collect();
     let mut report = together(world, Report::start(world, args))?;
@@ -90,13 +92,14 @@ fn run(world: &World, args: &Args) -> Result<u8, Stop> {
 #[derive(Clone, Copy)]
 struct Bench<'a> {
     world: &'a World,
+    queue: &'a Queue<'a>,
     args: &'a Args,
     operation: Operation,
 }
 
 impl<'a> Bench<'a> {
     fn plan(&self) -> Vec<Work> {
-        let Self { world, args, operation } = *self;
+        let Self { world, args, operation, .. } = *self;
         let blocks = if operation.is_sharded() { world.size() } else { 1 };
         let whole_elements = |bytes: usize| {
             let count = bytes / args.dtype.size() / blocks * blocks;
@@ -118,7 +121,7 @@ impl<'a> Bench<'a> {
     }
 
     fn row(&self, work: Work) -> Result<Row<'a>, Stop> {
-        let Self { world, args, operation } = *self;
+        let Self { world, args, operation, .. } = *self;
         let collective = operation.collective(args.op);
         let collective =
             collective.map(|it| args.algorithm.into_iter().fold(it, Collective::algorithm));
@@ -132,7 +135,7 @@ impl<'a> Bench<'a> {
         };
         // Summed here, so that the count does not depend on the reductions that it judges.
         let mut wrong = vec![0; world.size()];
-        world.all_gather(&[measured.wrong], &mut wrong)?;
+        world.with_memory(MemoryKind::Host).all_gather(&[measured.wrong], &mut wrong)?;
         measured.wrong = wrong.iter().sum();
         Ok(Row { world, operation, dtype, buffers: args.buffers, work, measured })
     }
@@ -161,11 +164,9 @@ impl<'a> Bench<'a> {
         collective: Option<&Collective>,
         count: usize,
     ) -> Result<Measured, Stop> {
-        match (collective, self.args.buffers) {
-            (Some(collective), Buffers::Heap) => self.collective::<T, Buffer<T>>(collective, count),
-            (Some(collective), Buffers::User) => self.collective::<T, Pages<T>>(collective, count),
-            (None, Buffers::Heap) => self.transfer::<T, Buffer<T>>(count),
-            (None, Buffers::User) => self.transfer::<T, Pages<T>>(count),
+        match collective {
+            Some(collective) => self.collective::<T>(collective, count),
+            None => self.transfer::<T>(count),
         }
     }
 
@@ -180,16 +181,14 @@ impl<'a> Bench<'a> {
     }
 
     fn fused_as<T: Number>(&self, shape: Shape) -> Result<Measured, Stop> {
-        match (self.operation == Operation::AllGatherMatmul, self.args.buffers) {
-            (true, Buffers::Heap) => self.all_gather_matmul::<T, Buffer<T>>(shape),
-            (true, Buffers::User) => self.all_gather_matmul::<T, Pages<T>>(shape),
-            (false, Buffers::Heap) => self.matmul_reduce_scatter::<T, Buffer<T>>(shape),
-            (false, Buffers::User) => self.matmul_reduce_scatter::<T, Pages<T>>(shape),
+        match self.operation {
+            Operation::AllGatherMatmul => self.all_gather_matmul::<T>(shape),
+            _ => self.matmul_reduce_scatter::<T>(shape),
         }
     }
 
     fn timer(&self) -> Timer<'_> {
-        Timer { team: self.world, calls: self.args.iters }
+        Timer { queue: self.queue, calls: self.args.iters }
     }
 
     fn values(&self) -> Values {

@@ -74,11 +74,6 @@ floats! {
     Bf16: 1 << 8, f32, Bf16::from_f32, Bf16::to_f32;
 }
 
-/// Makes every element wrong, so that one that a call leaves alone is counted.
-pub fn poison<T: Number>(output: &mut [T], expected: &dyn Fn(usize) -> T) {
-    output.iter_mut().enumerate().for_each(|(at, element)| *element = expected(at).poison());
-}
-
 pub fn count_wrong<T: Number>(output: &[T], expected: &dyn Fn(usize) -> T) -> u64 {
     output.iter().enumerate().filter(|&(at, &element)| element != expected(at)).count() as u64
 }

@@ -19,6 +19,7 @@ named_enum! {
         Get = "get",
         PutSignal = "put-signal",
         FetchAdd = "fetch-add",
+        Copy = "copy",
         AllGatherMatmul = "all-gather-matmul",
         MatmulReduceScatter = "matmul-reduce-scatter",
     }
@@ -42,7 +43,7 @@ impl Operation {
     pub fn algorithms(self) -> &'static [Algorithm] {
         match self.collective(Op::Sum) {
             Some(collective) => collective.algorithms(),
-            None if self.is_matmul() => Matmul::ALGORITHMS,
+            None if self.is_matmul() => Matmul::DEVICE_ALGORITHMS,
             None => &[],
         }
     }
@@ -53,7 +54,7 @@ impl Operation {
 
     /// Whether it runs between ranks 0 and 1 alone.
     pub fn is_pairwise(self) -> bool {
-        matches!(self, Self::Put | Self::Get | Self::PutSignal | Self::FetchAdd)
+        matches!(self, Self::Put | Self::Get | Self::PutSignal | Self::FetchAdd | Self::Copy)
     }
 
     /// Whether it is timed at each of `--sizes`.

@@ -1,82 +1,129 @@
 //! Times and checks the one-sided operations, from rank 0 to rank 1. Other ranks only wait.
 
-use symheap::{Signal, Until};
+use symheap::{RawSlice, Signal, Until, Window};
 
-use super::memory::Memory;
-use super::number::{Number, count_wrong, poison};
+use super::args::Buffers;
+use super::memory::Array;
+use super::number::Number;
 use super::operation::Operation;
-use super::timing::repeat;
 use super::{Bench, Measured};
-use crate::stop::Stop;
+use crate::stop::{Stop, together};
 
 const ORIGIN: usize = 0;
 const TARGET: usize = 1;
 
 impl Bench<'_> {
-    /// A put, a get or a put with a signal, of `count` elements.
-    pub(super) fn transfer<T: Number, M: Memory<T>>(&self, count: usize) -> Result<Measured, Stop> {
-        let Self { world, operation, .. } = *self;
-        let (me, values) = (world.rank().index(), self.values());
-        let peer = if me == ORIGIN { TARGET } else { ORIGIN };
-        let expected = &|index| values.input::<T>(peer, index);
+    /// A put, a get, a put with a signal or a copy, of `count` elements.
+    pub(super) fn transfer<T: Number>(&self, count: usize) -> Result<Measured, Stop> {
+        let Self { world, args, operation, queue } = *self;
+        let (me, values, stream) = (world.rank().index(), self.values(), queue.stream());
+        let expected = &|index| values.input::<T>(peer_of(me), index);
 
         let window = world.window::<T>(count)?;
-        let sources = M::filled(world, count, &|index| values.input(me, index))?;
-        let source = sources.input(count)?;
-        let mut results = M::allocate(world, count)?;
-        poison(results.elements()?, expected);
+        let sources = Array::<T>::filled(world, args.buffers, count, &|at| values.input(me, at))?;
+        let results = Array::filled(world, args.buffers, count, &|at| expected(at).poison())?;
+        let (source, result) = (sources.raw(count), results.raw(count));
+        // SAFETY: the arrays outlive the calls, for which the queue waits.
+        let put = |to, data| unsafe { window.put_raw(to, 0, data, stream) };
+        // SAFETY: likewise, and nothing else uses the results meanwhile.
+        let get = |from| unsafe { window.get_raw(from, 0, result, stream) };
 
-        let (time_us, has_received) = if operation == Operation::Get {
-            window.put(me, 0, &source)?;
-            let mut result = results.output(count)?;
-            (self.time_on_origin(|| window.get(TARGET, 0, &mut result))?, me == ORIGIN)
-        } else {
-            window.put(me, 0, &results.input(count)?)?;
-            let timed = if operation == Operation::Put {
-                let put = || window.put(TARGET, 0, &source).and_then(|()| world.quiet());
+        let is_get = operation == Operation::Get;
+        queue.repeat(1, || put(me, if is_get { source } else { result }))?;
+        let (time_us, has_received) = match operation {
+            Operation::Get => (self.time_on_origin(|| get(TARGET))?, me == ORIGIN),
+            Operation::PutSignal => (self.ping_pong(&window, source)? / 2.0, me <= TARGET),
+            Operation::Copy => (self.copy(&sources, &window)?, me == TARGET),
+            // The end of a stream is the end of its puts.
+            _ if world.gpu().is_some() => {
+                (self.time_on_origin(|| put(TARGET, source))?, me == TARGET)
+            }
+            _ => {
+                let put = || put(TARGET, source).and_then(|()| world.quiet());
                 (self.time_on_origin(put)?, me == TARGET)
-            } else {
-                let flag = world.window::<u64>(1)?;
-                let send = |trip| window.put_signal(peer, 0, &source, Signal::set(&flag, 0, trip));
-                let receive = |trip| flag.wait_until(0, Until::at_least(trip).from(peer)).map(drop);
-                let mut trip = 0;
-                let round_trip_us = self.timer().time(|| {
-                    trip += 1;
-                    match me {
-                        ORIGIN => send(trip).and_then(|()| receive(trip)),
-                        TARGET => receive(trip).and_then(|()| send(trip)),
-                        _ => Ok(()),
-                    }
-                })?;
-                (round_trip_us / 2.0, me <= TARGET)
-            };
-            window.get(me, 0, &mut results.output(count)?)?;
-            timed
+            }
         };
-        let wrong = if has_received { count_wrong(results.elements()?, expected) } else { 0 };
+        queue.repeat(usize::from(!is_get), || get(me))?;
+        let wrong = if has_received { results.count_wrong(count, expected)? } else { 0 };
         Ok(Measured::new(time_us, wrong))
+    }
+
+    /// The time of a round trip.
+    fn ping_pong<T: Number>(&self, window: &Window<T>, data: RawSlice) -> Result<f64, Stop> {
+        let (me, stream) = (self.world.rank().index(), self.queue.stream());
+        let (peer, flag) = (peer_of(me), self.world.window::<u64>(1)?);
+        let found = Array::<u64>::new(self.world, Buffers::User, 1)?;
+        // SAFETY: the caller's data outlives the calls, for which the queue waits.
+        let send = |trip| unsafe {
+            window.put_signal_raw(peer, 0, data, Signal::set(&flag, 0, trip), stream)
+        };
+        // SAFETY: so does `found`.
+        let receive = |trip| unsafe {
+            flag.wait_until_raw(0, Until::at_least(trip).from(peer), found.as_ptr(), stream)
+        };
+        let mut trip = 0;
+        self.timer().time(|| {
+            trip += 1;
+            match me {
+                ORIGIN => send(trip).and_then(|()| receive(trip)),
+                TARGET => receive(trip).and_then(|()| send(trip)),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    /// What a put is measured against: the same bytes, moved by the vendor's copy or by `memcpy`.
+    fn copy<T: Number>(&self, source: &Array<T>, window: &Window<T>) -> Result<f64, Stop> {
+        let Self { world, queue, .. } = *self;
+        let mapped =
+            window.peer_ptr(if world.rank() == ORIGIN { TARGET } else { world.rank().index() });
+        let unmapped = || Stop::Local("rank 0 has not mapped the heap of rank 1: use put".into());
+        let target = mapped.map_err(Stop::local).and_then(|mapped| mapped.ok_or_else(unmapped));
+        let (from, to, len) = (source.as_ptr(), together(world, target)?, window.len());
+        // SAFETY: both are as long as the window, which its owner leaves alone until we are done.
+        self.time_on_origin(|| unsafe {
+            let Some(gpu) = world.gpu() else {
+                std::ptr::copy_nonoverlapping(from, std::hint::black_box(to), len);
+                return Ok(());
+            };
+            let (from, to, bytes) = (from as usize, to as usize, len * size_of::<T>());
+            let queued = gpu.driver().copy_async(from, to, bytes, queue.vendor_stream());
+            queued.map_err(|fault| Stop::local(fault.on(world.rank())))
+        })
     }
 
     pub(super) fn fetch_add(&self) -> Result<Measured, Stop> {
-        let counter = self.world.window::<i64>(1)?;
-        let (mut added, mut wrong) = (0, 0);
+        const KEPT: usize = 1024;
+        let (world, stream) = (self.world, self.queue.stream());
+        let counter = world.window::<i64>(1)?;
+        let previous = Array::filled(world, Buffers::User, KEPT, &|_| -1_i64)?;
+        let mut added = 0;
         let time_us = self.time_on_origin(|| {
-            wrong += u64::from(counter.fetch_add(TARGET, 0, 1)? != added);
+            let slot = previous.as_ptr().wrapping_add(added % KEPT);
             added += 1;
-            Ok(())
+            // SAFETY: the slot outlives the calls, for which the queue waits.
+            unsafe { counter.fetch_add_raw(TARGET, 0, 1, slot, stream) }
         })?;
-        if self.world.rank() == ORIGIN {
+        let last_in = |slot| (slot + (added - 1 - slot) / KEPT * KEPT) as i64;
+        let mut wrong = previous.count_wrong(added.min(KEPT), &last_in)?;
+        if world.rank() == ORIGIN {
             let mut total = [0];
             counter.get(TARGET, 0, &mut total)?;
-            wrong += u64::from(total != [added]);
+            wrong += u64::from(total != [added as i64]);
         }
-        self.world.barrier()?;
-        Ok(Measured::new(time_us, wrong))
+        together(world, Ok(Measured::new(time_us, wrong)))
     }
 
-    fn time_on_origin(&self, mut call: impl FnMut() -> symheap::Result<()>) -> Result<f64, Stop> {
+    fn time_on_origin<E>(&self, mut call: impl FnMut() -> Result<(), E>) -> Result<f64, Stop>
+    where
+        Stop: From<E>,
+    {
         let is_origin = self.world.rank() == ORIGIN;
-        let mut batch = |_, calls| Ok(repeat(if is_origin { calls } else { 0 }, &mut call)?);
+        let mut batch = |_, calls| self.queue.repeat(if is_origin { calls } else { 0 }, &mut call);
         self.timer().time_in_turn(&mut batch).map(|[time_us]| time_us)
     }
+}
+
+fn peer_of(rank: usize) -> usize {
+    if rank == ORIGIN { TARGET } else { ORIGIN }
 }

@@ -51,11 +51,15 @@ pub struct Table {
 impl Table {
     pub fn start(world: &World, args: &Args) -> Result<Self, Stop> {
         let (ranks, driver, link) = (world.size(), world.driver(), world.link());
-        let (simd, threads, buffers) = (world.simd(), world.matmul_threads(), args.buffers);
+        let (topology, buffers) = (world.topology(), args.buffers);
+        let processor = match topology.devices().next() {
+            Some(first) => format!("GPUs {} x {}", topology.devices().count(), first.name()),
+            None => format!("SIMD {}  threads {}", world.simd(), world.matmul_threads()),
+        };
         let batch = args.iters.map_or("at least 10 ms".into(), |calls| format!("{calls} call(s)"));
         print(format_args!(
-            "# symheap {}  ranks {ranks}  driver {driver}  link {link}  SIMD {simd}  \
-             threads {threads}  buffers {buffers}\n\
+            "# symheap {}  ranks {ranks}  driver {driver}  link {link}  {processor}  \
+             buffers {buffers}\n\
              # time: the slowest rank's mean per call, in the median of {BATCHES} batches of {batch}",
             env!("CARGO_PKG_VERSION"),
         ))?;

@@ -2,19 +2,20 @@
 
 use std::time::Instant;
 
-use symheap::{Op, Team};
+use symheap::{MemoryKind, Op};
 
+use super::queue::Queue;
 use crate::stop::Stop;
 
 pub const BATCHES: usize = 7;
 const BATCH_SECONDS: f64 = 0.01;
 const MOST_GROWTH: f64 = 16.0;
 
-/// Makes so many back-to-back calls of the variant with this index.
+/// Makes so many back-to-back calls of the variant with this index, and waits for them.
 type Batch<'a> = dyn FnMut(usize, usize) -> Result<(), Stop> + 'a;
 
 pub struct Timer<'a> {
-    pub team: &'a Team,
+    pub queue: &'a Queue<'a>,
     /// The calls in a batch, if the warm-up is not to decide.
     pub calls: Option<usize>,
 }
@@ -22,7 +23,7 @@ pub struct Timer<'a> {
 impl Timer<'_> {
     /// Microseconds per call. It is generic so that the loop calls `call` directly.
     pub fn time(&self, mut call: impl FnMut() -> symheap::Result<()>) -> Result<f64, Stop> {
-        let [micros] = self.time_in_turn(&mut |_, calls| Ok(repeat(calls, &mut call)?))?;
+        let [micros] = self.time_in_turn(&mut |_, calls| self.queue.repeat(calls, &mut call))?;
         Ok(micros)
     }
 
@@ -64,15 +65,12 @@ impl Timer<'_> {
 
     /// The seconds that the slowest rank took.
     fn time_batch(&self, batch: &mut Batch, variant: usize, calls: usize) -> Result<f64, Stop> {
-        self.team.barrier()?;
+        let team = self.queue.world.with_memory(MemoryKind::Host);
+        team.barrier()?;
         let start = Instant::now();
         batch(variant, calls)?;
         let mut seconds = [start.elapsed().as_secs_f64()];
-        self.team.all_reduce_in_place(&mut seconds, Op::Max)?;
+        team.all_reduce_in_place(&mut seconds, Op::Max)?;
         Ok(seconds[0])
     }
-}
-
-pub fn repeat<E>(calls: usize, mut call: impl FnMut() -> Result<(), E>) -> Result<(), E> {
-    (0..calls).try_for_each(|_| call())
 }

@@ -95,7 +95,7 @@ impl Values {
 mod tests {
     use symheap::{Bf16, Element};
 
-    use super::super::number::{count_wrong, poison};
+    use super::super::number::count_wrong;
     use super::*;
 
     const BLOCK: usize = 64;
@@ -118,9 +118,7 @@ mod tests {
         let own_input = |index| Values::new(operation, op, ranks).input(1, index);
         assert!(wrong_in(&own_input) > 0, "no exchange: {case}");
 
-        let mut untouched: Vec<T> = (0..BLOCK).map(expected).collect();
-        poison(&mut untouched, expected);
-        assert_eq!(count_wrong(&untouched, expected), BLOCK as u64, "{case}");
+        assert_eq!(wrong_in(&|index| expected(index).poison()), BLOCK as u64, "{case}");
     }
 
     #[test]

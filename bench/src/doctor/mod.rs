@@ -1,5 +1,6 @@
 //! `symheap doctor`: what works on this host, and what to do about the rest.
 
+mod gpus;
 mod machine;
 mod trials;
 
@@ -10,7 +11,7 @@ use crate::output::{print, print_json};
 use crate::stop::{FAILURE, SUCCESS, Stop};
 
 const AFTER_HELP: &str = "\
-Each driver and link is tried by joining a world with it. The exit status is 1 if no driver is
+Each driver, GPU and link is tried by joining a world with it. The exit status is 1 if no driver is
 usable, or if a SYMHEAP_* variable or a flag is bad.
 
 Examples:
@@ -25,10 +26,13 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Driver,
+    Gpu,
+    Library,
+    Fabric,
     Link,
     Sharing,
     Simd,
@@ -41,6 +45,9 @@ impl Kind {
     fn wording(self) -> [&'static str; 3] {
         match self {
             Self::Driver => ["Drivers", "usable", "unusable"],
+            Self::Gpu => ["GPUs", "usable", "unusable"],
+            Self::Library => ["GPU libraries", "usable", "unusable"],
+            Self::Fabric => ["Fabric domains", "named", "unnamed"],
             Self::Link => ["Links", "usable", "unusable"],
             Self::Sharing => ["Shared memory", "works", "FAILS"],
             Self::Simd => ["SIMD paths", "usable", "unusable"],
@@ -67,6 +74,7 @@ impl Finding {
 
 pub fn main(args: &Args, invocation: &Invocation) -> Result<u8, Stop> {
     let mut findings = trials::drivers();
+    findings.extend(gpus::findings());
     findings.extend(trials::links());
     findings.push(trials::sharing(&invocation.program));
     findings.extend(machine::simd_paths());

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use symheap::{Config, DriverChoice, Error, LinkChoice, Simd, World};
+use symheap_gpu::Device;
 
 use super::{Finding, Kind};
 use crate::Program;
@@ -16,17 +17,19 @@ const TIMEOUT_SECONDS: u64 = 30;
 type Override = fn(Config) -> Config;
 
 /// The variables that the library reads.
-const VARIABLES: [(&str, Override); 6] = [
-    ("SYMHEAP_DRIVER", |config| config.driver(DriverChoice::Auto)),
+const VARIABLES: [(&str, Override); 8] = [
+    ("SYMHEAP_DRIVER", |config| config.driver(DriverChoice::Host)),
+    ("SYMHEAP_DEVICE", |config| config.device(0)),
+    ("SYMHEAP_BLOCKS", |config| config.blocks(1)),
     ("SYMHEAP_LINK", |config| config.link(LinkChoice::Auto)),
     ("SYMHEAP_TIMEOUT", |config| config.timeout(Duration::from_secs(TIMEOUT_SECONDS))),
-    ("SYMHEAP_HEAP_LIMIT", |config| config.heap_limit(64 << 20)),
+    ("SYMHEAP_HEAP_LIMIT", |config| config.heap_limit(1 << 30)),
     ("SYMHEAP_THREADS", |config| config.threads(1)),
     ("SYMHEAP_SIMD", |config| config.simd(Simd::Portable)),
 ];
 
-/// Those of the launcher and of the peer benchmarks.
-const OTHER_VARIABLES: [&str; 2] = ["SYMHEAP_JOB", "SYMHEAP_PEERS"];
+/// Those that cannot be wrong, and those of the launcher and of the peer benchmarks.
+const OTHER_VARIABLES: [&str; 3] = ["SYMHEAP_CACHE", "SYMHEAP_JOB", "SYMHEAP_PEERS"];
 
 /// A world of one that heeds no variable but `heeded`, so that a failure has one cause.
 fn isolated(heeded: Option<&str>) -> Config {
@@ -42,21 +45,28 @@ fn join(config: Config) -> Result<World, String> {
 }
 
 pub fn drivers() -> Vec<Finding> {
-    let trials: Vec<_> = DriverChoice::ALL
-        .iter()
-        .map(|&choice| (choice, join(isolated(None).driver(choice)).map(|world| world.driver())))
-        .collect();
-    let usable =
-        trials.iter().filter(|(choice, trial)| *choice != DriverChoice::Auto && trial.is_ok());
-    let why = if usable.count() == 1 { "the only" } else { "the best" };
+    let trial = |choice| join(isolated(None).driver(choice)).map(|world| world.driver());
+    let trials: Vec<_> = DriverChoice::ALL.iter().map(|&choice| (choice, trial(choice))).collect();
+    let is_gpu = |choice| !matches!(choice, DriverChoice::Auto | DriverChoice::Host);
+    let gpus = trials.iter().filter(|(choice, trial)| is_gpu(*choice) && trial.is_ok()).count();
+    let why = match gpus {
+        0 => "since no GPU driver is usable",
+        1 => "the only usable GPU driver",
+        _ => "the first usable GPU driver below",
+    };
     let finding = |(choice, trial): (_, Result<_, _>)| {
         let detail = trial.map(|driver| match choice {
-            DriverChoice::Auto => format!("picks {driver}, {why} usable driver"),
+            DriverChoice::Auto => format!("picks {driver}, {why}"),
             _ => "a world of one joined with it".to_owned(),
         });
         Finding::new(Kind::Driver, choice, detail)
     };
     trials.into_iter().map(finding).collect()
+}
+
+pub fn on_gpu(device: &Device) -> Result<World, String> {
+    let driver = device.vendor.name().parse().map_err(|error: Error| error.to_string())?;
+    join(isolated(None).driver(driver).device(device.ordinal))
 }
 
 pub fn links() -> impl Iterator<Item = Finding> {
@@ -75,7 +85,9 @@ pub fn links() -> impl Iterator<Item = Finding> {
 pub fn sharing(program: &Program) -> Finding {
     let mut bench = program.command();
     bench.args(["bench", "put", "-n", "2", "--sizes", "64K", "--iters", "1", "--json"]);
-    bench.args(["--timeout", &TIMEOUT_SECONDS.to_string()]).stdin(Stdio::null());
+    bench
+        .args(["--driver", "host", "--timeout", &TIMEOUT_SECONDS.to_string()])
+        .stdin(Stdio::null());
     for name in VARIABLES.iter().map(|(name, _)| *name).chain(["RANK", "WORLD_SIZE"]) {
         bench.env_remove(name);
     }
@@ -95,11 +107,24 @@ pub fn sharing(program: &Program) -> Finding {
     Finding::new(Kind::Sharing, "two ranks", detail)
 }
 
+/// By name, since `auto` would answer a bad device by falling back.
+fn driver_in_use(flags: Settings) -> DriverChoice {
+    let world = World::join(
+        flags.driver.into_iter().fold(isolated(Some("SYMHEAP_DRIVER")), Config::driver),
+    );
+    world.ok().and_then(|world| world.driver().parse().ok()).unwrap_or(DriverChoice::Host)
+}
+
 pub fn settings(flags: Settings) -> Vec<Finding> {
-    // A failure that happens without the setting is not the setting's.
-    let baseline = World::join(isolated(None)).err();
-    let judge = |name: &str, value: String, config| {
-        let problem = World::join(config).err().filter(|error| Some(error) != baseline.as_ref());
+    let judge = |name: &str, value: String, set: &dyn Fn(Config) -> Config| {
+        let isolated = |heeded| match name {
+            // The host driver would ignore these.
+            "SYMHEAP_DEVICE" | "--device" => isolated(heeded).driver(driver_in_use(flags)),
+            _ => isolated(heeded),
+        };
+        // A failure that happens without the setting is not the setting's.
+        let is_new = |error: &Error| World::join(isolated(None)).err().as_ref() != Some(error);
+        let problem = World::join(set(isolated(Some(name)))).err().filter(is_new);
         Finding::new(Kind::Setting, name, problem.map_or(Ok(value), |error| Err(error.to_string())))
     };
     let variables: BTreeMap<String, String> = std::env::vars_os()
@@ -109,17 +134,20 @@ pub fn settings(flags: Settings) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, value) in variables.into_iter().filter(|(name, _)| is_ours(name)) {
         findings.push(if VARIABLES.iter().any(|(known, _)| *known == name) {
-            judge(&name, format!("{value:?}"), isolated(Some(&name)))
+            judge(&name, format!("{value:?}"), &|config| config)
         } else {
             let detail = "ignored: this version does not read it; check its spelling";
             Finding::new(Kind::Setting, name, Ok(detail.to_owned()))
         });
     }
-    let config = || isolated(None);
-    findings.extend(
-        flags.driver.map(|driver| judge("--driver", driver.to_string(), config().driver(driver))),
-    );
-    findings.extend(flags.link.map(|link| judge("--link", link.to_string(), config().link(link))));
+    let Settings { driver, link, device, blocks, timeout: _ } = flags;
+    findings
+        .extend(driver.map(|it| judge("--driver", it.to_string(), &|config| config.driver(it))));
+    findings.extend(link.map(|it| judge("--link", it.to_string(), &|config| config.link(it))));
+    findings
+        .extend(device.map(|it| judge("--device", it.to_string(), &|config| config.device(it))));
+    findings
+        .extend(blocks.map(|it| judge("--blocks", it.to_string(), &|config| config.blocks(it))));
     let launcher = World::is_launched().err();
     findings.extend(
         launcher.map(|error| Finding::new(Kind::Setting, "launcher", Err(error.to_string()))),

@@ -12,7 +12,7 @@ const TRANSFER: &str = "bytes,algbw_gbs,busbw_gbs";
 const MATMUL: &str = "m,n,k,gflops,unfused_us,matmul_us";
 
 const SIZED: &str =
-    "all-reduce all-gather reduce-scatter all-to-all broadcast reduce put get put-signal";
+    "all-reduce all-gather reduce-scatter all-to-all broadcast reduce put get put-signal copy";
 const MATMULS: &str = "all-gather-matmul matmul-reduce-scatter";
 
 /// The rows of a bench that found nothing wrong.
@@ -84,7 +84,7 @@ fn one_rank_runs_all_but_the_pairwise_operations() {
 #[test]
 fn rates_follow_from_the_time_as_in_nccl_tests() {
     let rows = rows(&format!("{SIZED} all-gather-matmul -n 4 --sizes 4K --shape 8x16x32"));
-    let factors = [1.5, 0.75, 0.75, 0.75, 1.0, 1.0, 1.0, 1.0, 1.0];
+    let factors = [1.5, 0.75, 0.75, 0.75, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0];
     for (row, factor) in rows.iter().zip(factors) {
         assert_close(number(row, "algbw_gbs"), 4096.0 / number(row, "time_us") / 1e3);
         assert_close(number(row, "busbw_gbs"), number(row, "algbw_gbs") * factor);
@@ -165,6 +165,14 @@ fn under_a_launcher_it_joins_the_job_and_one_rank_prints() {
     let ended = succeed("run -n 3 symheap bench all-reduce -n 2 --sizes 1K --iters 1 --json");
     assert_eq!(column(&ended.json(), "ranks"), [3]);
     ended.saying_once("ignoring -n 2");
+}
+
+#[test]
+fn ranks_may_be_threads_and_then_too_one_of_them_explains_a_failure() {
+    let rows = rows(&format!("{SIZED} {MATMULS} -n 3 --ranks-as threads --sizes 3K --shape 5x6x7"));
+    assert_eq!(column(&rows, "ranks"), [3; 12]);
+    let mut too_large = symheap("bench all-reduce -n 3 --ranks-as threads --sizes 1T");
+    Ended::of(&mut too_large).with_status(1).saying_once("symheap:");
 }
 
 #[test]

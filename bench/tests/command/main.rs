@@ -6,3 +6,4 @@ mod doctor;
 mod failures;
 mod run;
 mod support;
+mod topology;
