@@ -5,12 +5,16 @@
 #include <cstring>
 #include <iterator>
 #include <type_traits>
+#include <utility>
 
 #include "scheduler.h"
 
 namespace fibers {
 namespace {
 
+// Catches a loop that never relaxes. One that does must pass one round for each turn, as it counts
+// them to know when to look at its deadline.
+constexpr u32 repeats_between_turns = 8;
 // Catches a loop over more words than a thread remembers.
 constexpr u32 polls_between_turns = 64;
 constexpr u32 signals_between_yields = 8;
@@ -30,9 +34,12 @@ void note_read(Word word, u64 value) {
     Thread& thread = self();
     for (Poll& poll : thread.recent_polls) {
         if (poll.address != word.address) continue;
-        if (poll.value == value) return thread.scheduler->give_way(true);
-        poll.value = value;
-        return thread.scheduler->note_progress();
+        if (std::exchange(poll.value, value) != value) {
+            thread.scheduler->note_progress();
+        } else if (++thread.repeated_polls == repeats_between_turns) {
+            relax();
+        }
+        return;
     }
     thread.recent_polls[++thread.poll_count % std::size(thread.recent_polls)] = {word.address,
                                                                                  value};
@@ -94,10 +101,10 @@ T updated(Update update, Number number, T old, T value, T expected) {
 
 u64 atomic_load(Word word) {
     check(word, false);
-    const auto load = [](auto* pointer) { return __atomic_load_n(pointer, __ATOMIC_ACQUIRE); };
-    note_read(word, with_pointer(word, load));
-    // Other threads may have run since.
-    return with_pointer(word, load);
+    const u64 value = with_pointer(
+        word, [](auto* pointer) { return __atomic_load_n(pointer, __ATOMIC_ACQUIRE); });
+    note_read(word, value);
+    return value;
 }
 
 void atomic_store(Word word, u64 value) {

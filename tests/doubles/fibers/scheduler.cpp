@@ -25,7 +25,7 @@ constexpr std::size_t stack_bytes = (64 << 10) + 4096 + 320;
 constexpr u32 free_rounds = 2;
 constexpr u32 yielding_rounds = 24;
 constexpr u32 sleep_step_microseconds = 10;
-constexpr u32 longest_sleep_microseconds = 1000;
+constexpr u32 longest_sleep_microseconds = 500;
 
 // A loop that waits may hold this many barriers. More of them mean that work was done.
 constexpr u32 barriers_in_a_wait = 2;
@@ -92,7 +92,7 @@ void Scheduler::run(const Module& new_module, const Kernel& new_kernel,
         thread.waits_at = nullptr;
         thread.warp = &warps_[t / width];
         thread.has_exited = thread.may_be_waiting = false;
-        thread.poll_count = thread.copy_group = 0;
+        thread.poll_count = thread.repeated_polls = thread.copy_group = 0;
         std::fill(std::begin(thread.recent_polls), std::end(thread.recent_polls), Poll{});
         thread.copies.clear();
     }
@@ -140,6 +140,12 @@ inline void Scheduler::suspend(Thread& thread) {
     if (ready_count_ == 0) refill();
     Thread* next = ready_[--ready_count_];
     if (next == &thread) return;
+    // A block's stacks outgrow the first cache.
+    if (ready_count_ >= 2) {
+        const char* soon = static_cast<const char*>(ready_[ready_count_ - 1]->context);
+        for (int line = 0; line < 4; ++line) __builtin_prefetch(soon + line * 64);
+        __builtin_prefetch(&ready_[ready_count_ - 2]->context);
+    }
     position = next;
     fibers_switch(&thread.context, next->context);
 }
@@ -166,6 +172,7 @@ void Scheduler::rest() {
 
 void Scheduler::give_way(bool is_idle) {
     Thread& thread = self();
+    thread.repeated_polls = 0;
     all_polls_idle_ &= is_idle;
     polling_.push_back(&thread);
     suspend(thread);

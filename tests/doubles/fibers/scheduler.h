@@ -49,7 +49,7 @@ struct Thread : Position {
     struct Warp* warp;
     bool has_exited;
     bool may_be_waiting;
-    u32 poll_count;
+    u32 poll_count, repeated_polls;
     Poll recent_polls[4];
     u32 copy_group;
     std::vector<AsyncCopy> copies;

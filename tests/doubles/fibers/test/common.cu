@@ -78,6 +78,12 @@ KERNEL(spinning_lets_others_run) {
     *turn = threadIdx.x + warpSize;
 }
 
+KERNEL(polling_lets_others_run) {
+    if (threadIdx.x % warpSize != 0) return;
+    while (atomicCAS(own + blockIdx.x, threadIdx.x, threadIdx.x + warpSize) != threadIdx.x)
+        continue;
+}
+
 KERNEL(arithmetic_is_ieee) {
     const float nearly_one = __uint_as_float(0x3f800001 + own[0]);
     require(nearly_one * nearly_one - __uint_as_float(0x3f800002) == 0);
