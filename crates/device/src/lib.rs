@@ -4,6 +4,8 @@
 
 mod source;
 mod state;
+mod views;
 
 pub use source::{HEADERS, expand};
 pub use state::{Cause, HEADER_WORDS, MOST_MEMBERS, NO_TICKET, Report, Status, TeamState};
+pub use views::{ANYONE, Peer, TeamView, WAITERS, WindowView};

@@ -10,12 +10,16 @@ macro_rules! headers {
 
 /// The path and the text of each file of the device header.
 pub const HEADERS: &[(&str, &str)] = headers![
+    "symheap.h",
     "symheap/copy.h",
+    "symheap/scope.h",
     "symheap/state.h",
+    "symheap/team.h",
     "symheap/vendor.h",
     "symheap/vendor/amd.h",
     "symheap/vendor/musa.h",
     "symheap/vendor/nvidia.h",
+    "symheap/window.h",
 ];
 
 /// Replaces each `#include` of one of `headers`, or of the device header, with that file's text.

@@ -21,6 +21,8 @@ pub enum Cause {
     CountsDiffer,
     MessagesDiffer,
     CallsOverlap,
+    OutOfRange,
+    NoAtomics,
 }
 
 impl Cause {
@@ -36,6 +38,8 @@ impl Cause {
             CountsDiffer,
             MessagesDiffer,
             CallsOverlap,
+            OutOfRange,
+            NoAtomics,
         ];
         all.into_iter().find(|&cause| cause as u64 == word)
     }

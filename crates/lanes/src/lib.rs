@@ -12,4 +12,4 @@ mod nameplate;
 pub use device::{DeviceCard, DeviceLanes};
 pub use lanes::{Card, Fate, Lanes};
 pub use lease::{Lease, Terms};
-pub use mapped::{copy_shared, word_at};
+pub use mapped::{copy_shared, perform, word_at};

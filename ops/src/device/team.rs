@@ -10,6 +10,7 @@ use symheap_device::{Status, TeamState};
 use symheap_gpu::{Event, Gpu, Kernel, OwnedStream, Pinned, Stream};
 use symheap_lanes::{DeviceLanes, Lease};
 
+use super::window::Carrier;
 use super::{DeviceAreas, Program};
 use crate::group::Group;
 
@@ -37,6 +38,8 @@ pub struct DeviceTeam {
     pub(super) last_call: Arc<Event>,
     /// The outputs that peers may be writing, each with its call's ticket.
     pub(super) lent: Mutex<VecDeque<(u64, Span)>>,
+    /// Set by the first window.
+    pub(super) carrier: OnceLock<Arc<Carrier>>,
     lease: OnceLock<Lease>,
 }
 
@@ -75,9 +78,20 @@ impl DeviceTeam {
                 .map_err(blame)?;
         }
         let (stream, event) = (gpu.stream().map_err(blame)?, gpu.event().map_err(blame)?);
-        let (lent, lease) = Default::default();
+        let (lent, carrier, lease) = Default::default();
         let last_call = Arc::new(event);
-        Ok(Self { group, accelerator, areas, scratch, status, stream, last_call, lent, lease })
+        Ok(Self {
+            group,
+            accelerator,
+            areas,
+            scratch,
+            status,
+            stream,
+            last_call,
+            lent,
+            carrier,
+            lease,
+        })
     }
 
     /// Takes the lease of the scratch, once all members have made their part.

@@ -137,7 +137,7 @@ fn carry_out<T: Bits>(
         Motion::PutAndAdd => Some(Signal::add(signals, 1, SIGNAL)),
         Motion::Get | Motion::Put => None,
     };
-    call(transfer, memory.form, &window, &mut local, signal)?;
+    call(transfer, (memory.form, memory.stream), &window, &mut local, signal)?;
     match signal {
         Some(_) => signals.wait_until(1, Until::not_equal(UNSIGNALLED)).map(drop),
         None => team.barrier(),
@@ -147,7 +147,7 @@ fn carry_out<T: Bits>(
 
 fn call<T: Bits>(
     &Transfer { motion, peer, runs, .. }: &Transfer,
-    form: Form,
+    (form, stream): (Form, Stream),
     window: &Window<T>,
     local: &mut Array<T>,
     signal: Option<Signal<'_>>,
@@ -168,15 +168,14 @@ fn call<T: Bits>(
             local.restore(pending.wait()?);
             Ok(())
         }
-        // SAFETY: the array is ours alone for the call.
+        // SAFETY: the array is ours alone until the call has run.
         Form::Raw => unsafe {
             match signal {
-                Some(signal) => {
-                    window.put_signal_raw(peer, runs, local.raw(), signal, Stream::DEFAULT)
-                }
-                None if is_get => window.get_raw(peer, runs, local.raw(), Stream::DEFAULT),
-                None => window.put_raw(peer, runs, local.raw(), Stream::DEFAULT),
-            }
+                Some(signal) => window.put_signal_raw(peer, runs, local.raw(), signal, stream),
+                None if is_get => window.get_raw(peer, runs, local.raw(), stream),
+                None => window.put_raw(peer, runs, local.raw(), stream),
+            }?;
+            window.team().synchronize(stream)
         },
     }
 }

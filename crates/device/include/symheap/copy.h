@@ -8,7 +8,13 @@ namespace symheap {
 namespace detail {
 
 struct alignas(16) Vector {
+#if defined(__HIP_DEVICE_COMPILE__)
+    // HIP's compiler assigns a plain struct with memcpy, and then keeps it in scratch memory.
+    u32 __attribute__((vector_size(16))) words;
+    SYMHEAP_INLINE void operator=(const Vector &other) { words = other.words; }
+#else
     u32 words[4];
+#endif
 };
 
 // All of a thread's loads come before its stores, so that several cross the fabric at once.
@@ -32,27 +38,31 @@ SYMHEAP_INLINE void copy_units(Unit *to, const Unit *from, u64 count, u64 thread
     }
 }
 
-template <class Unit>
+// The body goes by `Unit`s, and the two ends by `Element`s.
+template <class Unit, class Element>
 SYMHEAP_INLINE void copy_as(char *to, const char *from, u64 bytes, u64 thread, u64 threads) {
     u64 head = -u64(to) % sizeof(Unit);
     head = head < bytes ? head : bytes;
     u64 units = (bytes - head) / sizeof(Unit), body = units * sizeof(Unit);
     copy_units((Unit *)(to + head), (const Unit *)(from + head), units, thread, threads);
-    for (u64 edge = thread; edge < bytes - body; edge += threads) {
+    for (u64 edge = thread * sizeof(Element); edge < bytes - body;
+         edge += threads * sizeof(Element)) {
         u64 index = edge < head ? edge : edge + body;
-        to[index] = from[index];
+        *(Element *)(to + index) = *(const Element *)(from + index);
     }
 }
 
-// This is number `thread` of the `threads` that make the call.
+// This is number `thread` of the `threads` that make the call. Both ranges are made of aligned
+// `Element`s, and none is copied in parts.
+template <class Element = u8>
 SYMHEAP_INLINE void copy(char *to, const char *from, u64 bytes, u64 thread, u64 threads) {
     u64 skew = u64(to) ^ u64(from);
     if (skew % sizeof(Vector) == 0) {
-        copy_as<Vector>(to, from, bytes, thread, threads);
-    } else if (skew % sizeof(u32) == 0) {
-        copy_as<u32>(to, from, bytes, thread, threads);
+        copy_as<Vector, Element>(to, from, bytes, thread, threads);
+    } else if (sizeof(Element) < sizeof(u32) && skew % sizeof(u32) == 0) {
+        copy_as<u32, Element>(to, from, bytes, thread, threads);
     } else {
-        copy_units(to, from, bytes, thread, threads);
+        copy_units((Element *)to, (const Element *)from, bytes / sizeof(Element), thread, threads);
     }
 }
 

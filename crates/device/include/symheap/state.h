@@ -27,6 +27,9 @@ enum Cause : u32 {
     COUNTS_DIFFER,
     MESSAGES_DIFFER,
     CALLS_OVERLAP,
+    // Our words are the member, index and count that were asked for, and the window's length.
+    OUT_OF_RANGE,
+    NO_ATOMICS,
 };
 
 struct Report {

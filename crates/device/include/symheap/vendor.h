@@ -5,6 +5,7 @@
 //   sync_warp, sync_block       barriers that order shared memory
 //   order_warp, order_block     barriers that hand global memory over: one thread's release then
 //                               covers what all wrote before, and its acquire what all read after
+//   first_lane                  the 32 bits that the warp's first thread passes
 //   fence_system, fence_device
 //   load_relaxed, load_acquire, store_relaxed, store_release, fetch_add, exchange, compare_exchange
 //                               32 or 64 bits, seen by every GPU and the host; the last three relaxed
@@ -13,6 +14,10 @@
 //   float_from_half, half_from_float
 #ifndef SYMHEAP_VENDOR_H
 #define SYMHEAP_VENDOR_H
+
+#if defined(__HIP__) && !defined(__HIPCC_RTC__)
+#include <hip/hip_runtime.h>
+#endif
 
 #define SYMHEAP_INLINE __device__ __forceinline__
 

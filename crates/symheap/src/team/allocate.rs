@@ -1,13 +1,17 @@
 //! Collective allocation: the members check their requests, and agree on an offset.
 
+use std::sync::Arc;
+
 use symheap_core::{DType, Error, MemoryKind, Result};
 use symheap_heap::Block;
 use symheap_lanes::{Lease, Terms};
+use symheap_ops::device::{DeviceTeam, DeviceWindow};
 use symheap_ops::{Kind, Session};
 
 use super::Team;
 use super::agree::Words;
-use crate::{Buffer, Element, Window};
+use crate::window::Backing;
+use crate::{Buffer, DeviceInfo, Element, Window};
 
 mod sealed {
     pub trait Placed {
@@ -44,7 +48,7 @@ impl Team {
         let session = &mut self.turn()?.session;
         let (mut block, bytes) = self.claim(session, T::DTYPE, len, false)?;
         self.agree(session, Kind::Allocate, block.back(bytes).map(|()| [0; 3]))?;
-        self.agree(session, Kind::Allocate, self.reach(&block).map(|()| [0; 3]))?;
+        self.agree(session, Kind::Allocate, self.reach(&block).map(|_| [0; 3]))?;
         self.note_reached(&block);
         Ok(Buffer::new(block, len))
     }
@@ -60,9 +64,13 @@ impl Team {
         let members = self.members().into_iter().zip(offers.iter().map(|offer| offer[0] as usize));
 
         let reach_words = |(rank, words)| terms.reach(self.lanes(), rank, words, self.timeout);
-        let reached =
-            self.reach(terms.block()).and_then(|()| members.clone().try_for_each(reach_words));
-        if let Err(error) = self.agree(session, Kind::Allocate, reached.map(|()| [0; 3])) {
+        let on_device = self.reach(terms.block()).and_then(|addresses| {
+            members.clone().try_for_each(reach_words)?;
+            let device = self.device_if_used()?;
+            device.map(|device| self.device_window(device, &addresses, bytes)).transpose()
+        });
+        let outcome = on_device.as_ref().map(|_| [0; 3]).map_err(Error::clone);
+        if let Err(error) = self.agree(session, Kind::Allocate, outcome) {
             // If the team failed, a peer may have got its window, and may write to ours.
             if self.status().is_err() {
                 terms.quarantine();
@@ -70,10 +78,23 @@ impl Team {
             return Err(error);
         }
         self.note_reached(terms.block());
-        let offset = terms.block().offset();
+        let (address, offset, device) =
+            (terms.block().address(), terms.block().offset(), on_device?);
         // SAFETY: these are the members' words for this window, and we have reached them.
         let lease = unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), members) };
-        Ok(Window::new(self.clone(), lease, offset, len))
+        Ok(Window::new(self.clone(), Backing { address, offset, device, _lease: lease }, len))
+    }
+
+    /// The window that has `bytes` at each member's address.
+    pub(super) fn device_window(
+        &self,
+        device: &Arc<DeviceTeam>,
+        addresses: &[usize],
+        bytes: usize,
+    ) -> Result<DeviceWindow> {
+        let locations = self.context().topology.locations();
+        let gpus = self.members().into_iter().filter_map(|rank| locations[rank.index()].device());
+        DeviceWindow::new(device, gpus.map(DeviceInfo::uuid), addresses, bytes)
     }
 
     /// Drops an allocation, and checks that every member drops the same one.
@@ -132,13 +153,15 @@ impl Team {
         }
     }
 
-    /// Maps the members' counterparts of `block` now, so that no later call has to.
-    fn reach(&self, block: &Block) -> Result<()> {
+    /// Maps the members' counterparts of `block` now, so that no later call has to. Returns where
+    /// those are that can be mapped, which on GPUs is all.
+    fn reach(&self, block: &Block) -> Result<Vec<usize>> {
         let (offset, bytes, device) = (block.offset(), block.span().bytes, self.device_if_used()?);
-        self.members().into_iter().try_for_each(|rank| match device {
-            Some(device) => device.lanes().address(rank, offset, bytes, self.timeout).map(drop),
-            None => self.lanes().address(rank, offset, bytes, self.timeout).map(drop),
-        })
+        let address = |rank| match device {
+            Some(device) => device.lanes().address(rank, offset, bytes, self.timeout).map(Some),
+            None => self.lanes().address(rank, offset, bytes, self.timeout),
+        };
+        self.members().into_iter().map(address).filter_map(Result::transpose).collect()
     }
 
     /// Once all members have reached `block`, their kernels can be sent there.

@@ -70,6 +70,12 @@ impl Team {
         })
     }
 
+    /// The team on its GPUs, whatever this handle is for.
+    #[inline]
+    pub(crate) fn device_if_any(&self) -> Option<&Arc<DeviceTeam>> {
+        self.shared.device.get()
+    }
+
     /// `None` if this handle is for host memory.
     #[inline]
     pub(crate) fn device_if_used(&self) -> Result<Option<&Arc<DeviceTeam>>> {

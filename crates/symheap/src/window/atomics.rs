@@ -1,6 +1,7 @@
 //! Atomic changes to a window's elements.
 
 use symheap_core::{AtomicOp, Rank, Request, Result, Word};
+use symheap_ops::device::Cell;
 
 use super::{InFlight, Window};
 use crate::{Atomic, Pending, Stream};
@@ -62,7 +63,7 @@ impl<T: Atomic> Window<T> {
     /// [`fetch_add`](Self::fetch_add), into raw memory.
     ///
     /// # Safety
-    /// `previous` is aligned and writable until the call has run.
+    /// `previous` is null or writable, and the window lives, until the call has run.
     pub unsafe fn fetch_add_raw(
         &self,
         on: impl Into<Rank>,
@@ -72,15 +73,15 @@ impl<T: Atomic> Window<T> {
         stream: Stream,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        self.on_stream(OPERATION, stream)?
-            .fetch_add(on, index, value)
-            .map(|it| unsafe { previous.write(it) })
+        unsafe {
+            self.update_raw(on.into(), index, AtomicOp::Add(value.to_word()), previous, stream)
+        }
     }
 
     /// [`swap`](Self::swap), into raw memory.
     ///
     /// # Safety
-    /// `previous` is aligned and writable until the call has run.
+    /// `previous` is null or writable, and the window lives, until the call has run.
     pub unsafe fn swap_raw(
         &self,
         on: impl Into<Rank>,
@@ -90,15 +91,15 @@ impl<T: Atomic> Window<T> {
         stream: Stream,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        self.on_stream(OPERATION, stream)?
-            .swap(on, index, value)
-            .map(|it| unsafe { previous.write(it) })
+        unsafe {
+            self.update_raw(on.into(), index, AtomicOp::Swap(value.to_word()), previous, stream)
+        }
     }
 
     /// [`compare_swap`](Self::compare_swap), into raw memory.
     ///
     /// # Safety
-    /// `previous` is aligned and writable until the call has run.
+    /// `previous` is null or writable, and the window lives, until the call has run.
     pub unsafe fn compare_swap_raw(
         &self,
         on: impl Into<Rank>,
@@ -108,9 +109,28 @@ impl<T: Atomic> Window<T> {
         previous: *mut T,
         stream: Stream,
     ) -> Result<()> {
-        let found = self.on_stream(OPERATION, stream)?.compare_swap(on, index, expected, new);
+        let op = AtomicOp::CompareSwap { expected: expected.to_word(), new: new.to_word() };
         // SAFETY: passed on to the caller.
-        found.map(|it| unsafe { previous.write(it) })
+        unsafe { self.update_raw(on.into(), index, op, previous, stream) }
+    }
+
+    /// # Safety
+    /// `previous` is null or writable, and the window lives, until the call has run.
+    unsafe fn update_raw(
+        &self,
+        on: Rank,
+        index: usize,
+        op: AtomicOp,
+        previous: *mut T,
+        stream: Stream,
+    ) -> Result<()> {
+        let Some((window, errand)) = self.route_raw(OPERATION, previous, stream)? else {
+            // SAFETY: passed on to the caller.
+            return self.update(on, index, op).map(|value| unsafe { deliver(value, previous) });
+        };
+        let place = (self.aim(OPERATION, on, true)?, self.cell(OPERATION, index)?);
+        // SAFETY: the element lies within the window; the rest is the caller's promise.
+        unsafe { window.update(errand, place, op, previous as usize) }
     }
 
     #[inline]
@@ -146,8 +166,31 @@ impl<T: Atomic> Window<T> {
         let word = if size_of::<T>() == 4 { Word::Four } else { Word::Eight };
         let request = Request::Atomic { to, word, op, previous: previous as usize };
         // SAFETY: the element lies within the window; the rest is the caller's promise.
-        let in_flight = unsafe { self.team.post_request(OPERATION, member, request) }?;
+        let in_flight = unsafe {
+            match self.route(OPERATION, None, None)? {
+                Some((window, errand)) => {
+                    let place = (member, self.cell(OPERATION, index)?);
+                    window.update(errand, place, op, previous as usize).map(|()| None)
+                }
+                None => self.post_request(OPERATION, (member, to), request),
+            }
+        }?;
         self.team.group().ring([member]);
         Ok(in_flight)
+    }
+
+    /// Element `index`, if the window has it.
+    pub(super) fn cell(&self, operation: &str, index: usize) -> Result<Cell> {
+        self.locate(operation, index, 1)?;
+        Ok(Cell { offset: index * size_of::<T>(), bytes: size_of::<T>() })
+    }
+}
+
+/// # Safety
+/// `result` is null, or writable by the CPU.
+pub(super) unsafe fn deliver<T>(value: T, result: *mut T) {
+    if !result.is_null() {
+        // SAFETY: passed on to the caller.
+        unsafe { result.write(value) };
     }
 }

@@ -1,6 +1,7 @@
-//! Heap memory for one-sided access.
+//! Memory for one-sided access.
 
 mod atomics;
+mod backing;
 mod runs;
 mod transfer;
 mod until;
@@ -11,11 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use symheap_core::{Error, MemoryKind, Rank, Remote, Request, Result, Ticket};
-use symheap_lanes::Lease;
+use symheap_ops::device::{DeviceWindow, Errand};
 use symheap_ops::{Awaited, Wait};
 
-use crate::{Element, Pending, Stream, Team};
+use crate::{Element, Pending, RawSlice, Stream, Team};
 
+pub(crate) use backing::Backing;
 pub use runs::Runs;
 pub use transfer::Signal;
 pub use until::Until;
@@ -29,6 +31,13 @@ pub use until::Until;
 ///
 /// A clone is another handle to the same window. Dropping the last waits for nobody, and the memory
 /// is reused once all members have dropped theirs.
+///
+/// # On a GPU
+/// The local side of an operation may be host or device memory. The blocking and started forms have
+/// taken effect when they return, and wait for no stream. The raw forms are ordered on their stream,
+/// return at once and can be captured in a graph, unless they are given ordinary host memory: then
+/// they wait for the stream. The windows of a raw call must live until it has run. Atomics, and
+/// signals that add, are refused between GPUs that have none.
 ///
 /// ```
 /// # use symheap::{Config, Signal, Until, World};
@@ -45,17 +54,16 @@ pub use until::Until;
 #[derive(Clone)]
 pub struct Window<T: Element> {
     /// Before the team, so that it is let go of before the team is left.
-    _lease: Arc<Lease>,
+    backing: Arc<Backing>,
     team: Team,
-    offset: usize,
     len: usize,
     element: PhantomData<T>,
 }
 
 impl<T: Element> Window<T> {
-    /// The lease is of `len` elements at `offset` on every member.
-    pub(crate) fn new(team: Team, lease: Lease, offset: usize, len: usize) -> Self {
-        Self { _lease: Arc::new(lease), team, offset, len, element: PhantomData }
+    /// The backing has `len` elements on every member.
+    pub(crate) fn new(team: Team, backing: Backing, len: usize) -> Self {
+        Self { backing: Arc::new(backing), team, len, element: PhantomData }
     }
 
     /// The number of elements on each member.
@@ -68,9 +76,14 @@ impl<T: Element> Window<T> {
         self.len == 0
     }
 
-    /// Where it starts in the heap, in bytes.
+    /// Where it starts in the heap, in bytes. 0 for registered memory, which is outside it.
     pub fn offset(&self) -> usize {
-        self.offset
+        self.backing.offset
+    }
+
+    /// Where its memory lives.
+    pub fn memory_kind(&self) -> MemoryKind {
+        self.backing.device.as_ref().map_or(MemoryKind::Host, |_| MemoryKind::Device)
     }
 
     /// The team whose members its operations name.
@@ -86,25 +99,29 @@ impl<T: Element> Window<T> {
 
     /// The address of this rank's elements, which never changes.
     pub fn as_ptr(&self) -> *mut T {
-        (self.team.lanes().heap().base() + self.offset) as *mut T
+        self.backing.address as *mut T
     }
 
     /// The address of a member's elements in this process, if its heap is mapped here.
     pub fn peer_ptr(&self, peer: impl Into<Rank>) -> Result<Option<*mut T>> {
-        let rank = self.team.group().rank_of(self.team.member("a peer's pointer", peer.into())?);
-        let address = self.team.lanes().address(
-            rank,
-            self.offset,
-            self.len * size_of::<T>(),
-            self.team.timeout(),
-        )?;
+        let (team, bytes) = (&self.team, self.len * size_of::<T>());
+        let member = team.member("a peer's pointer", peer.into())?;
+        let address = match &self.backing.device {
+            Some(device) => Some(device.address(member)),
+            None if member == team.group().me() => Some(self.backing.address),
+            None => {
+                let rank = team.group().rank_of(member);
+                team.lanes().address(rank, self.offset(), bytes, team.timeout())?
+            }
+        };
         Ok(address.map(|address| address as *mut T))
     }
 
     /// This rank's elements.
     ///
     /// # Safety
-    /// No rank writes them while the slice lives. After a failure that cannot be known.
+    /// The window is in [host memory](Self::memory_kind): a slice of a GPU's is invalid. No rank
+    /// writes the elements while the slice lives. After a failure that cannot be known.
     pub unsafe fn as_slice(&self) -> &[T] {
         // SAFETY: they are mapped and initialised; the rest is the caller's promise.
         unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len) }
@@ -116,8 +133,61 @@ impl<T: Element> Window<T> {
         self.get(self.team.rank(), 0, &mut data).map(|()| data)
     }
 
-    fn on_stream(&self, operation: &str, stream: Stream) -> Result<&Self> {
-        stream.check().map(|()| self).map_err(|reason| self.team.refusal(operation, reason))
+    /// How an operation runs on the GPU, or `None` for a window in host memory, which then must be
+    /// able to use the `local` memory and the raw form's `stream`.
+    #[inline]
+    fn route(
+        &self,
+        operation: &'static str,
+        local: Option<RawSlice>,
+        stream: Option<Stream>,
+    ) -> Result<Option<(&DeviceWindow, Errand)>> {
+        let team = &self.team;
+        if let Some(device) = &self.backing.device {
+            team.lanes().heap().check_not_forked()?;
+            let (stream, timeout) = (stream.map(Stream::on_gpu), team.timeout());
+            return Ok(Some((device, Errand { operation, stream, timeout })));
+        }
+        stream.map_or(Ok(()), Stream::check).map_err(|reason| team.refusal(operation, reason))?;
+        let reason = "a buffer is on a GPU, and the window is in host memory; copy it, or make the \
+                      window through a team for device memory";
+        match local.map_or(Ok(true), |local| team.is_on_host(local))? {
+            true => Ok(None),
+            false => Err(team.refusal(operation, reason)),
+        }
+    }
+
+    /// As `route`, for a raw form that gives an element to `result`, unless that is null.
+    fn route_raw(
+        &self,
+        operation: &'static str,
+        result: *mut T,
+        stream: Stream,
+    ) -> Result<Option<(&DeviceWindow, Errand)>> {
+        let local = RawSlice::new(result.cast(), usize::from(!result.is_null()), T::DTYPE);
+        local.check("result", T::DTYPE).map_err(|reason| self.team.refusal(operation, reason))?;
+        self.route(operation, Some(local), Some(stream))
+    }
+
+    /// Starts a request to a window in host memory.
+    ///
+    /// # Safety
+    /// As for [`Team::post_request`], with `remote` in this window.
+    #[inline]
+    unsafe fn post_request(
+        &self,
+        operation: &'static str,
+        (member, remote): (usize, Remote),
+        request: Request,
+    ) -> Result<Option<InFlight>> {
+        // SAFETY: passed on to the caller. Host memory is registered only in a team of one.
+        unsafe {
+            if self.backing.is_registered() {
+                symheap_lanes::perform(request, self.backing.address + remote.offset);
+                return Ok(None);
+            }
+            self.team.post_request(operation, member, request)
+        }
     }
 
     /// The member that an operation is aimed at. A rank can always read its own memory.
@@ -136,7 +206,7 @@ impl<T: Element> Window<T> {
         if index.checked_add(len).is_some_and(|end| end <= self.len) {
             return Ok(Remote {
                 kind: MemoryKind::Host,
-                offset: self.offset + index * size_of::<T>(),
+                offset: self.offset() + index * size_of::<T>(),
             });
         }
         let reason = format!(
@@ -159,14 +229,18 @@ struct InFlight {
 impl Team {
     /// Orders this rank's one-sided operations: to any one member, those made or started before the
     /// fence take effect before those after it.
+    ///
+    /// For that it waits for the raw calls that are queued on a GPU, outside graphs. Those on one
+    /// stream are in order without it.
     pub fn fence(&self) -> Result<()> {
         // Links keep that order anyway.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        self.status()
+        self.status()?;
+        self.device_if_any().map_or(Ok(()), |device| device.quiet(self.timeout()))
     }
 
     /// Waits until the one-sided operations that this rank has started on the team's windows have
-    /// taken effect. The blocking forms have by the time they return.
+    /// taken effect. The blocking forms have by the time they return. A graph's are not waited for.
     pub fn quiet(&self) -> Result<()> {
         self.fence()?;
         (0..self.size()).try_for_each(|member| {
@@ -248,6 +322,6 @@ impl Team {
 
 impl<T: Element> fmt::Debug for Window<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Window({} × {} at {})", self.len, T::DTYPE, self.offset)
+        write!(f, "Window({} × {} at {})", self.len, T::DTYPE, self.offset())
     }
 }

@@ -1,6 +1,7 @@
 //! Puts and gets.
 
-use symheap_core::{AtomicOp, Rank, Remote, Request, Result, Span, Word};
+use symheap_core::{AtomicOp, MemoryKind, Rank, Remote, Request, Result, Span, Word};
+use symheap_ops::device::{self, Area, Transfer};
 
 use super::{InFlight, Runs, Window};
 use crate::{Element, Input, Output, Pending, RawSlice, Stream};
@@ -24,6 +25,12 @@ impl<'a> Signal<'a> {
     pub fn add(window: &'a Window<u64>, index: usize, value: u64) -> Self {
         Self { window, index, value, adds: true }
     }
+
+    fn on_device(self, member: usize) -> Option<device::Signal> {
+        let Self { window, index, value, adds } = self;
+        let words = window.backing.device.as_ref()?.address(member);
+        Some(device::Signal { address: words + index * size_of::<u64>(), value, adds })
+    }
 }
 
 /// What a transfer does.
@@ -45,7 +52,7 @@ impl<T: Element> Window<T> {
         data: &(impl Input<T> + ?Sized),
     ) -> Result<()> {
         // SAFETY: the data is borrowed for the call.
-        unsafe { self.put_raw(to, at, data.readable()?, Stream::DEFAULT) }
+        unsafe { self.make(Motion::Put, to.into(), at.into(), data.readable()?, None) }
     }
 
     /// Puts `data`, and then changes a word of a window of the same team on the same member.
@@ -56,8 +63,10 @@ impl<T: Element> Window<T> {
         data: &(impl Input<T> + ?Sized),
         signal: Signal<'_>,
     ) -> Result<()> {
+        let mut previous = 0_u64;
+        let motion = Motion::PutSignal(signal, &raw mut previous as usize);
         // SAFETY: the data is borrowed for the call.
-        unsafe { self.put_signal_raw(to, at, data.readable()?, signal, Stream::DEFAULT) }
+        unsafe { self.make(motion, to.into(), at.into(), data.readable()?, None) }
     }
 
     /// Fills `data` from a member's window, from an index on or in strided [`Runs`].
@@ -68,7 +77,7 @@ impl<T: Element> Window<T> {
         data: &mut (impl Output<T> + ?Sized),
     ) -> Result<()> {
         // SAFETY: the data is borrowed exclusively for the call.
-        unsafe { self.get_raw(from, at, data.writable()?, Stream::DEFAULT) }
+        unsafe { self.make(Motion::Get, from.into(), at.into(), data.writable()?, None) }
     }
 
     /// Starts a put. To a member whose heap is mapped, it is done at once.
@@ -108,7 +117,7 @@ impl<T: Element> Window<T> {
     /// Puts raw memory.
     ///
     /// # Safety
-    /// It is readable until the call has run.
+    /// It is readable, and the window lives, until the call has run.
     pub unsafe fn put_raw(
         &self,
         to: impl Into<Rank>,
@@ -117,13 +126,13 @@ impl<T: Element> Window<T> {
         stream: Stream,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        self.team.land(unsafe { self.post(Motion::Put, to.into(), at.into(), data, stream) }?)
+        unsafe { self.make(Motion::Put, to.into(), at.into(), data, Some(stream)) }
     }
 
     /// Puts raw memory, with a signal.
     ///
     /// # Safety
-    /// It is readable until the call has run.
+    /// It is readable, and both windows live, until the call has run.
     pub unsafe fn put_signal_raw(
         &self,
         to: impl Into<Rank>,
@@ -134,14 +143,14 @@ impl<T: Element> Window<T> {
     ) -> Result<()> {
         let mut previous = 0_u64;
         let motion = Motion::PutSignal(signal, &raw mut previous as usize);
-        // SAFETY: passed on to the caller; `previous` outlives the landing.
-        self.team.land(unsafe { self.post(motion, to.into(), at.into(), data, stream) }?)
+        // SAFETY: passed on to the caller.
+        unsafe { self.make(motion, to.into(), at.into(), data, Some(stream)) }
     }
 
     /// Gets into raw memory.
     ///
     /// # Safety
-    /// It is writable, and nothing else uses it until the call has run.
+    /// It is writable, nothing else uses it, and the window lives, until the call has run.
     pub unsafe fn get_raw(
         &self,
         from: impl Into<Rank>,
@@ -150,7 +159,24 @@ impl<T: Element> Window<T> {
         stream: Stream,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        self.team.land(unsafe { self.post(Motion::Get, from.into(), at.into(), data, stream) }?)
+        unsafe { self.make(Motion::Get, from.into(), at.into(), data, Some(stream)) }
+    }
+
+    /// The blocking form, or with a `stream` the raw one.
+    ///
+    /// # Safety
+    /// The data stays valid until the call has run, and what the motion refers to until it returns.
+    #[inline]
+    unsafe fn make(
+        &self,
+        motion: Motion<'_>,
+        peer: Rank,
+        runs: Runs,
+        data: RawSlice,
+        stream: Option<Stream>,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.team.land(unsafe { self.post(motion, peer, runs, data, stream) }?)
     }
 
     /// `kept` owns whatever the motion refers to.
@@ -163,8 +189,7 @@ impl<T: Element> Window<T> {
     ) -> Pending<B> {
         let kept = (self.clone(), kept);
         // SAFETY: the data stays in place, and `kept` alive, until the requests have ended.
-        let post =
-            |data: &mut B| unsafe { self.post(motion, peer, runs, memory(data)?, Stream::DEFAULT) };
+        let post = |data: &mut B| unsafe { self.post(motion, peer, runs, memory(data)?, None) };
         self.team.start_landing(data, post, |_| drop(kept))
     }
 
@@ -179,59 +204,76 @@ impl<T: Element> Window<T> {
         peer: Rank,
         runs: Runs,
         data: RawSlice,
-        stream: Stream,
+        stream: Option<Stream>,
     ) -> Result<Option<InFlight>> {
         let is_get = matches!(motion, Motion::Get);
         let operation = if is_get { "a get" } else { "a put" };
         let member = self.aim(operation, peer, !is_get)?;
-        let checked = stream
-            .check()
-            .and_then(|()| data.check("data", T::DTYPE))
-            .and_then(|()| runs.fit(data.len));
+        let checked = data.check("data", T::DTYPE).and_then(|()| runs.fit(data.len));
         let extents = checked.map_err(|reason| self.team.refusal(operation, reason))?;
         let first = self.locate(operation, runs.index, extents.reach)?;
         let signal = match motion {
-            Motion::PutSignal(signal, previous) => Some(self.signal_request(signal, previous)?),
+            Motion::PutSignal(signal, previous) => Some((signal, self.check(signal)?, previous)),
             _ => None,
         };
+        let (size, rows) = (size_of::<T>(), if extents.len == 0 { 0 } else { runs.count });
+        // Nothing has bounded the strides of a single run, nor the length of none.
+        let [row_bytes, pitch, local_pitch] = [extents.len, extents.stride, extents.local_stride]
+            .map(|elements| elements.saturating_mul(size));
 
-        let (size, mut in_flight) = (size_of::<T>(), None);
-        for run in 0..if extents.len == 0 { 0 } else { runs.count } {
-            let local = Span {
-                address: data.address + run * extents.local_stride * size,
-                bytes: extents.len * size,
+        if let Some((window, errand)) = self.route(operation, Some(data), stream)? {
+            let transfer = Transfer {
+                is_get,
+                member,
+                offset: runs.index * size,
+                pitch,
+                local: Area { address: data.address, row_bytes, rows, pitch: local_pitch },
+                is_on_host: data.memory == Some(MemoryKind::Host),
+                signal: signal.and_then(|(signal, ..)| signal.on_device(member)),
             };
-            let remote = Remote { offset: first.offset + run * extents.stride * size, ..first };
+            // SAFETY: the runs lie within the window and the data, and the word within its window.
+            unsafe { window.transfer(errand, transfer) }?;
+            self.team.group().ring(signal.map(|_| member));
+            return Ok(None);
+        }
+        let mut in_flight = None;
+        for run in 0..rows {
+            let local = Span { address: data.address + run * local_pitch, bytes: row_bytes };
+            let remote = Remote { offset: first.offset + run * pitch, ..first };
             let request = if is_get {
                 Request::Get { from: remote, to: local }
             } else {
                 Request::Put { from: local, to: remote }
             };
             // SAFETY: the run lies within the window and the data.
-            in_flight = unsafe { self.team.post_request(operation, member, request) }?;
+            in_flight = unsafe { self.post_request(operation, (member, remote), request) }?;
         }
-        if let Some(request) = signal {
+        if let Some((Signal { window, value, adds, .. }, to, previous)) = signal {
+            let request = match adds {
+                true => {
+                    Request::Atomic { to, word: Word::Eight, op: AtomicOp::Add(value), previous }
+                }
+                false => Request::Signal { to, value },
+            };
             // SAFETY: the word lies within its window.
-            in_flight = unsafe { self.team.post_request(operation, member, request) }?;
+            in_flight = unsafe { window.post_request(operation, (member, to), request) }?;
             self.team.group().ring([member]);
         }
         Ok(in_flight)
     }
 
+    /// Where the word is, if `signal` can follow a put to this window.
     #[inline]
-    fn signal_request(&self, signal: Signal<'_>, previous: usize) -> Result<Request> {
+    fn check(&self, signal: Signal<'_>) -> Result<Remote> {
         const OPERATION: &str = "a put's signal";
-        if !signal.window.team.is_same(&self.team) {
-            return Err(self
-                .team
-                .refusal(OPERATION, "its window belongs to another team than the data's"));
-        }
-        let to = signal.window.locate(OPERATION, signal.index, 1)?;
-        Ok(match signal.adds {
-            true => {
-                Request::Atomic { to, word: Word::Eight, op: AtomicOp::Add(signal.value), previous }
-            }
-            false => Request::Signal { to, value: signal.value },
-        })
+        let (ours, theirs) = (self.memory_kind(), signal.window.memory_kind());
+        let reason = if !signal.window.team.is_same(&self.team) {
+            "its window belongs to another team than the data's".to_owned()
+        } else if ours != theirs {
+            format!("its window is in {theirs} memory, and the data's in {ours} memory")
+        } else {
+            return signal.window.locate(OPERATION, signal.index, 1);
+        };
+        Err(self.team.refusal(OPERATION, reason))
     }
 }

@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use symheap_core::{Error, Rank, Result};
+use symheap_ops::device::Condition;
 use symheap_ops::{Awaited, Wait};
 
 use super::Window;
+use super::atomics::deliver;
 use crate::{Atomic, Pending, Stream, Team};
 
 const OPERATION: &str = "a wait-until";
@@ -65,14 +67,14 @@ impl<T: Atomic> Window<T> {
     /// if the [writer](Until::from), or else every other member, has left.
     pub fn wait_until(&self, index: usize, until: Until<T>) -> Result<T> {
         let (wait, mut found) = (self.prepare_wait(index, until)?, T::default());
-        let waited = self.team.group().wait(wait, || Ok(self.look(index, until, &mut found)));
+        let waited = self.team.group().wait(wait, || self.look(index, until, &mut found));
         waited.map(|()| found).map_err(|error| give_up(&self.team, error))
     }
 
     /// Starts a [`wait_until`](Self::wait_until).
     pub fn start_wait_until(&self, index: usize, until: Until<T>) -> Pending<T> {
         let window = self.clone();
-        let look = move |_: &Team, found: &mut T| Ok(window.look(index, until, found));
+        let look = move |_: &Team, found: &mut T| window.look(index, until, found);
         Pending::new(self.team.lanes().rank(), T::default(), |promise| {
             match self.prepare_wait(index, until) {
                 Ok(wait) => self.team.keep_when(promise, wait, look, |team, _, outcome| {
@@ -83,10 +85,11 @@ impl<T: Atomic> Window<T> {
         })
     }
 
-    /// [`wait_until`](Self::wait_until), into raw memory.
+    /// [`wait_until`](Self::wait_until), into raw memory. On a GPU a kernel waits, and a timeout
+    /// fails the team, since the later work on the stream runs without what it needed.
     ///
     /// # Safety
-    /// `found` is aligned and writable until the call has run.
+    /// `found` is null or writable, and the window lives, until the call has run.
     pub unsafe fn wait_until_raw(
         &self,
         index: usize,
@@ -94,17 +97,27 @@ impl<T: Atomic> Window<T> {
         found: *mut T,
         stream: Stream,
     ) -> Result<()> {
-        // SAFETY: passed on to the caller.
-        self.on_stream(OPERATION, stream)?
-            .wait_until(index, until)
-            .map(|it| unsafe { found.write(it) })
+        let Some((window, errand)) = self.route_raw(OPERATION, found, stream)? else {
+            // SAFETY: passed on to the caller.
+            return self.wait_until(index, until).map(|value| unsafe { deliver(value, found) });
+        };
+        let condition = Condition {
+            value: until.value.to_word(),
+            is_signed: T::from_word(u64::MAX) < T::default(),
+            accepts: [Less, Equal, Greater].map(|outcome| until.accepted.contains(&outcome)),
+            writer: until.writer.map(|writer| self.team.member(OPERATION, writer)).transpose()?,
+        };
+        let cell = self.cell(OPERATION, index)?;
+        self.team.status()?;
+        // SAFETY: the element lies within the window; the rest is the caller's promise.
+        unsafe { window.wait_until(errand, cell, condition, found as usize) }
     }
 
     /// The element on this rank, if it meets the condition now.
     pub fn test(&self, index: usize, until: Until<T>) -> Result<Option<T>> {
         let mut found = T::default();
         self.prepare_wait(index, until)?;
-        match self.look(index, until, &mut found) {
+        match self.look(index, until, &mut found)? {
             true => Ok(Some(found)),
             false => self.team.status().map(|()| None),
         }
@@ -121,17 +134,18 @@ impl<T: Atomic> Window<T> {
     }
 
     #[inline]
-    fn look(&self, index: usize, until: Until<T>, found: &mut T) -> bool {
+    fn look(&self, index: usize, until: Until<T>, found: &mut T) -> Result<bool> {
         assert!(index < self.len);
         let element = self.as_ptr().wrapping_add(index);
         // SAFETY: the element is mapped, and aligned to its size.
         *found = T::from_word(unsafe {
-            match size_of::<T>() {
-                4 => AtomicU32::from_ptr(element.cast()).load(Acquire).into(),
-                _ => AtomicU64::from_ptr(element.cast()).load(Acquire),
+            match (self.route(OPERATION, None, None)?, size_of::<T>()) {
+                (Some((window, errand)), _) => window.load(errand, self.cell(OPERATION, index)?)?,
+                (None, 4) => AtomicU32::from_ptr(element.cast()).load(Acquire).into(),
+                (None, _) => AtomicU64::from_ptr(element.cast()).load(Acquire),
             }
         });
-        until.holds_for(*found)
+        Ok(until.holds_for(*found))
     }
 }
 

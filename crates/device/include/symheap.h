@@ -1,0 +1,35 @@
+// One-sided communication from inside your own CUDA, HIP or MUSA kernels.
+//
+//     extern "C" __global__ void pass_on(symheap::Window<float> inbox,
+//                                        symheap::Window<symheap::u64> flag, const float *data) {
+//         using namespace symheap;
+//         u32 next = (inbox.team().rank() + 1) % inbox.team().size();
+//         inbox.put_signal(Block{}, next, 0, data, inbox.size(), Signal::set(flag, 0, 1));
+//         if (flag.wait_until(Block{}, 0, Until<u64>::equal(1))) {
+//             // inbox.data() now holds what the rank before has sent.
+//         }
+//     }
+//
+// A `Team` and a `Window` are plain values that the host makes with `kernel_argument`. They are
+// valid while the host's team and window live, and only for the release that this header came with.
+//
+// Scopes      An operation's first argument says who makes it: `Thread{}`, `Warp{}` or `Block{}`.
+//             All those threads call it with the same arguments, and all get the same result.
+// Order       Puts and atomics take effect in any order, unless a `fence` stands between them.
+//             Whoever sees the signal of a `put_signal` sees its data.
+// Failure     A wait ends when the timeout of the host's handle has passed, the team has failed, or
+//             a member was killed. A call fails if it names no member or no element, or needs an
+//             atomic that the two GPUs lack. Either fails the team, which from then on sends no
+//             signals. The host's `synchronize` and `status` give the error, with the ranks.
+// Progress    A block that waits keeps its place on the GPU. Launch no more blocks that wait for
+//             each other, here or on another rank, than fit at once.
+//
+// The header needs C++17 and no other. Nothing in `symheap::detail` is public.
+#ifndef SYMHEAP_H
+#define SYMHEAP_H
+
+#include "symheap/scope.h"
+#include "symheap/team.h"
+#include "symheap/window.h"
+
+#endif

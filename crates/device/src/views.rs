@@ -1,0 +1,37 @@
+//! What kernels take for a team and a window: the layouts of `include/symheap/{team,window}.h`.
+#![allow(missing_docs)]
+
+use bytemuck::{Pod, Zeroable};
+
+/// In place of the member that a wait-until expects the element from.
+pub const ANYONE: u32 = u32::MAX;
+
+/// `Waiter` of `team.h`: what waited, as errors call it.
+pub const WAITERS: [&str; 3] = ["a collective", "a wait-until", "a kernel's barrier"];
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct TeamView {
+    pub state: usize,
+    pub timeout: u64,
+    pub me: u32,
+    pub size: u32,
+}
+
+/// One member's part of a window.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct Peer {
+    pub address: usize,
+    pub has_atomics: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct WindowView {
+    pub team: TeamView,
+    /// The device address of a [`Peer`] for each member.
+    pub peers: usize,
+    pub own: usize,
+    pub bytes: usize,
+}
