@@ -1,0 +1,125 @@
+//! Compiles every kernel with the vendors' real compilers, and reads the machine code.
+//!
+//!     tests/toolchains cargo test -p symheap-tests --test machine_code
+//!
+//! Element types are sampled unless `TESTS_LONG=1`. `TESTS_ONLY="gfx942 plan-f32"` takes just the
+//! library's programs whose architecture and name contain that.
+
+mod features;
+mod listing;
+mod rules;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Mutex;
+
+use symheap_core::DType;
+use symheap_ops::device::{Program, programs};
+
+use features::Feature;
+use listing::Kernel;
+use rules::{Rule, rule};
+
+const ARCHITECTURES: [&str; 5] = ["sm_80", "sm_90", "sm_100", "gfx90a", "gfx942"];
+
+fn faults(program: &str, kernel: &Kernel, architecture: &str) -> Vec<String> {
+    let Some(Rule { required, forbidden }) = rule(program, &kernel.name) else {
+        return vec!["has no rule in this test".to_owned()];
+    };
+    let has = |feature: &&Feature| feature.is_in(kernel, architecture);
+    let absent = required.iter().filter(|it| !has(it)).map(|it| format!("has no {it:?}"));
+    let present = forbidden.iter().filter(has).map(|it| format!("has a {it:?}"));
+    let Kernel { local_bytes, spills, .. } = *kernel;
+    let spilled = (local_bytes + spills > 0)
+        .then(|| format!("has {local_bytes} bytes of local memory and spills {spills} registers"));
+    absent.chain(present).chain(spilled).collect()
+}
+
+/// Returns the names of the kernels.
+fn check(jobs: Vec<(&str, Program)>) -> BTreeSet<String> {
+    let (jobs, found) = (Mutex::new(jobs), Mutex::new((BTreeSet::new(), BTreeSet::new())));
+    let next = || jobs.lock().unwrap().pop();
+    let work = || {
+        while let Some((architecture, Program { name, source })) = next() {
+            let started = std::time::Instant::now();
+            let compiled = listing::compile(&name, &source, architecture);
+            println!("{architecture} {name}: {:.1?}", started.elapsed());
+            let (names, all_faults) = &mut *found.lock().unwrap();
+            match compiled {
+                Err(log) => all_faults.extend([format!("{architecture}: {log}")]),
+                Ok(kernels) => kernels.iter().for_each(|kernel| {
+                    let describe =
+                        |fault| format!("{architecture} {name}: {} {fault}", kernel.name);
+                    all_faults.extend(faults(&name, kernel, architecture).iter().map(describe));
+                    names.insert(kernel.name.clone());
+                }),
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
+        }
+    });
+    let (names, faults) = found.into_inner().unwrap();
+    assert!(faults.is_empty(), "{}", Vec::from_iter(faults).join("\n"));
+    names
+}
+
+fn check_everywhere(name: &str, source: &str) -> BTreeSet<String> {
+    let program = Program { name: name.to_owned(), source: symheap_device::expand(source, &[]) };
+    check(ARCHITECTURES.map(|architecture| (architecture, program.clone())).into())
+}
+
+#[test]
+fn primitives_have_their_scope() {
+    assert_eq!(check_everywhere("primitives", include_str!("primitives.cu")).len(), 17);
+}
+
+#[test]
+fn the_public_headers_operations_have_system_scope_and_wide_accesses() {
+    assert_eq!(check_everywhere("header", include_str!("header.cu")).len(), 33);
+}
+
+#[test]
+fn the_examples_kernels_compile() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("examples");
+    let list = |folder: &Path| folder.read_dir().into_iter().flatten().map(|it| it.unwrap().path());
+    let files = list(&examples).flat_map(|path| list(&path).chain([path]));
+    let sources = files.filter(|path| path.extension().is_some_and(|it| it == "cu"));
+    let check = |path| check_everywhere("example", &std::fs::read_to_string(path).unwrap());
+    assert_ne!(sources.flat_map(check).count(), 0);
+}
+
+/// Every architecture gets bf16 and f32. The other types take turns, as do all in the small tile.
+fn is_sampled(turn: usize, program: &str) -> bool {
+    let is_named = |dtype: &DType| program.split('-').any(|part| part == dtype.name());
+    match DType::ALL.iter().enumerate().find(|(_, dtype)| is_named(dtype)) {
+        Some((index, _)) if program.ends_with("-64x64") => index % 3 == turn % 3,
+        None | Some((_, DType::Bf16 | DType::F32)) => true,
+        // Each vendor has an instruction of its own for it.
+        Some((_, DType::F16)) => ["sm_90", "gfx942"].contains(&ARCHITECTURES[turn]),
+        Some((index, _)) => index % ARCHITECTURES.len() == turn,
+    }
+}
+
+#[test]
+fn the_librarys_kernels_have_the_right_instructions_and_no_spills() {
+    let only = std::env::var("TESTS_ONLY").ok();
+    let is_long = std::env::var("TESTS_LONG").is_ok_and(|value| value == "1");
+    let mut jobs = Vec::new();
+    for (turn, architecture) in ARCHITECTURES.into_iter().enumerate() {
+        let is_wanted = |Program { name, .. }: &Program| match &only {
+            Some(only) => format!("{architecture} {name}").contains(only),
+            None => is_long || is_sampled(turn, name),
+        };
+        let programs = programs(listing::vendor(architecture), architecture).into_iter();
+        jobs.extend(programs.filter(is_wanted).map(|program| (architecture, program)));
+    }
+    // hiprtc compiles one text at a time, so the vendors take turns.
+    jobs.sort_by(|(_, one), (_, other)| one.name.cmp(&other.name));
+    let names = check(jobs);
+    let expected = ["symheap_plan", "symheap_transfer", "symheap_all_gather_matmul"];
+    let is_complete = only.is_some() || expected.iter().all(|&kernel| names.contains(kernel));
+    assert!(is_complete && !names.is_empty(), "only these were compiled: {names:?}");
+}
