@@ -123,6 +123,7 @@ int main(int argc, char **argv) {
         return 0;
     }
     for (int status; wait(&status) > 0;) {
+        if (WIFSIGNALED(status)) fprintf(stderr, "a rank died: %s\n", strsignal(WTERMSIG(status)));
         if (status != 0) return 1;
     }
     return 0;
