@@ -107,8 +107,7 @@ class Run {
         if (member < size) {
             shared.areas[member] = lane.scratch + call.areas_at + blockIdx.x * call.lane_bytes;
         }
-        share = (longest + gridDim.x * GRAIN - 1) / (gridDim.x * GRAIN) * GRAIN;
-        piece = share < call.capacity ? share : call.capacity;
+        piece = share() < call.capacity ? share() : call.capacity;
         for (round = 0;; ++round) {
             lane.next_round(call.partners.has(member));
             if (member < size) {
@@ -128,7 +127,12 @@ class Run {
     }
 
   private:
-    SYMHEAP_INLINE bool is_last_round() const { return (round + 1) * gridDim.x * piece >= longest; }
+    // A lane's part of the longest block.
+    SYMHEAP_INLINE u64 share() const {
+        return (longest + gridDim.x * GRAIN - 1) / (gridDim.x * GRAIN) * GRAIN;
+    }
+
+    SYMHEAP_INLINE bool is_last_round() const { return piece * gridDim.x * (round + 1) >= longest; }
 
     SYMHEAP_INLINE bool perform(const Step &step) {
         bool is_meant = step.members.has(threadIdx.x);
@@ -161,12 +165,13 @@ class Run {
             return true;
         });
         // If nobody stages, no scratch limits the pieces, and one round does it all.
-        if (is_well && call.is_all_pairs && round == 0 && piece < share) {
+        if (is_well && call.is_all_pairs && round == 0 && !is_last_round()) {
             bool stages = call.announced[INPUT] == STAGED || call.announced[OUTPUT] == STAGED;
             for (u32 peer = 0; peer < size; ++peer) {
-                stages |= peer != me && !(shared.buffers[INPUT][peer] && shared.buffers[OUTPUT][peer]);
+                stages |=
+                    peer != me && !(shared.buffers[INPUT][peer] && shared.buffers[OUTPUT][peer]);
             }
-            piece = stages ? piece : share;
+            piece = stages ? piece : share();
         }
         return is_well;
     }
@@ -206,7 +211,7 @@ class Run {
     }
 
     // How far into each block this round's piece starts.
-    SYMHEAP_INLINE u64 depth() const { return (round * gridDim.x + blockIdx.x) * piece; }
+    SYMHEAP_INLINE u64 depth() const { return (u64(round) * gridDim.x + blockIdx.x) * piece; }
 
     SYMHEAP_INLINE u64 block_bytes(u32 region, u32 block) const {
         return shared.starts.of[region][block + 1] - shared.starts.of[region][block];
@@ -276,9 +281,9 @@ class Run {
     const Step *steps = nullptr;
     u32 me, size;
     u64 longest;
-    // A lane's part of the longest block, and what one round takes of it.
-    u64 share = 0, piece = 0;
-    u64 round = 0;
+    // What one round takes of each block.
+    u64 piece = 0;
+    u32 round = 0;
 };
 
 } // namespace detail

@@ -24,6 +24,7 @@ named_enum! {
         Allocate = "allocation",
         Free = "free",
         Split = "split",
+        SendReceive = "send-receive",
     }
 }
 
@@ -36,7 +37,7 @@ impl Kind {
             Self::Reduce => Pattern::Reduce,
             Self::AllReduce => Pattern::AllReduce,
             Self::ReduceScatter | Self::MatmulReduceScatter => Pattern::ReduceScatter,
-            Self::AllToAll | Self::UnevenAllToAll => Pattern::AllToAll,
+            Self::AllToAll | Self::UnevenAllToAll | Self::SendReceive => Pattern::AllToAll,
             Self::Gather => Pattern::Gather,
             Self::Scatter => Pattern::Scatter,
             Self::AllGather | Self::AllGatherMatmul | Self::Allocate | Self::Free | Self::Split => {

@@ -9,6 +9,9 @@ pub const SMALL: usize = 2 << 10;
 /// What a round stages of a buffer that has no blocks.
 pub const WHOLE_PIECE: usize = 256 << 10;
 
+/// Limits on a GPU collective's blocks. With few, its rounds are about as long as the host's.
+pub const BLOCKS: [usize; 4] = [1, 1, 2, usize::MAX];
+
 /// What a round of a small-message algorithm sends to one peer.
 pub fn inbox(ranks: usize) -> usize {
     share(256 << 10, ranks).clamp(512, 16 << 10)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use symheap::{Buffer, DType, Input, Output, RawSlice, Result, Team};
+use symheap::{Buffer, DType, DeviceMemory, Gpu, Input, Output, RawSlice, Result, Stream, Team};
 
 use super::bits::{Bits, pack_all, poison, unpack_all};
 
@@ -83,6 +83,9 @@ pub struct Memory {
     pub team: Team,
     /// This rank by itself.
     pub alone: Team,
+    pub gpu: Option<Gpu>,
+    /// For raw calls.
+    pub stream: Stream,
     pub placement: Placement,
     pub form: Form,
     pub rng: Rng,
@@ -97,14 +100,20 @@ impl Memory {
         }
         let buffer = self.team.allocate(longest + 2 * GUARD)?;
         let (is_on_heap, layout) = self.lay_out(bits);
-        layout.fill(is_on_heap.then_some(buffer))
+        layout.fill(is_on_heap.then_some(buffer), self.foreign_gpu())
     }
 
     /// An array that this rank allocates by itself.
     pub fn local<T: Bits>(&mut self, bits: &[u64]) -> Result<Array<T>> {
         let (is_on_heap, layout) = self.lay_out(bits);
         let buffer = is_on_heap.then(|| self.alone.allocate(layout.len())).transpose()?;
-        layout.fill(buffer)
+        layout.fill(buffer, self.foreign_gpu())
+    }
+
+    /// Most raw calls on a GPU get device memory like a framework's, where others get a `Vec`.
+    fn foreign_gpu(&mut self) -> Option<&Gpu> {
+        let is_foreign = self.rng.u8(..4) > 0 && self.form == Form::Raw;
+        self.gpu.as_ref().filter(|_| is_foreign)
     }
 
     fn lay_out<'a>(&mut self, bits: &'a [u64]) -> (bool, Layout<'a>) {
@@ -132,22 +141,27 @@ impl Layout<'_> {
         self.before + self.bits.len() + self.after
     }
 
-    fn fill<T: Bits>(&self, buffer: Option<Buffer<T>>) -> Result<Array<T>> {
+    fn fill<T: Bits>(&self, buffer: Option<Buffer<T>>, gpu: Option<&Gpu>) -> Result<Array<T>> {
         let range = self.before..self.before + self.bits.len();
         let len = buffer.as_ref().map_or(self.len(), Buffer::len);
         let mut elements = vec![T::pack(poison(T::DTYPE)); len];
         elements[range.clone()].copy_from_slice(&pack_all(self.bits));
+        let gpu = gpu.filter(|_| buffer.is_none());
+        let mut foreign = gpu.map(|gpu| gpu.allocate(len * size_of::<T>())).transpose()?;
+        foreign.iter_mut().try_for_each(|memory| memory.write(0, &elements))?;
         let store: Box<dyn Store<T>> = match buffer {
             Some(mut buffer) => buffer.write(0, &elements).map(|()| Box::new(buffer))?,
             None => Box::new(elements),
         };
-        Ok(Array { store, range })
+        Ok(Array { store, foreign, range })
     }
 }
 
 /// One buffer of a call, and the guards around it.
 pub struct Array<T: Bits> {
     store: Box<dyn Store<T>>,
+    /// Takes the place of the store.
+    foreign: Option<DeviceMemory>,
     range: Range<usize>,
 }
 
@@ -165,7 +179,9 @@ impl<T: Bits> Array<T> {
     }
 
     pub fn raw_part(&mut self, part: Range<usize>) -> RawSlice {
-        let start = self.store.start().wrapping_add(self.range.start + part.start);
+        let start =
+            self.foreign.as_ref().map_or(self.store.start(), |memory| memory.as_ptr().cast());
+        let start = start.wrapping_add(self.range.start + part.start);
         RawSlice::new(start.cast(), part.len(), T::DTYPE)
     }
 
@@ -179,7 +195,14 @@ impl<T: Bits> Array<T> {
     }
 
     pub fn image(&self) -> Result<Image> {
-        Ok(Image { dtype: T::DTYPE, all: self.store.bits()?, range: self.range.clone() })
+        let all = match &self.foreign {
+            Some(memory) => {
+                let mut elements = vec![T::default(); memory.bytes() / size_of::<T>()];
+                memory.read(0, &mut elements).map(|()| unpack_all(&elements))
+            }
+            None => self.store.bits(),
+        };
+        Ok(Image { dtype: T::DTYPE, all: all?, range: self.range.clone() })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use symheap::{DType, Envelope, Error, Rank, Result, Stream};
+use symheap::{DType, Envelope, Error, Rank, Result};
 
 use super::bits::{Bits, pack_all, poison, typed};
 use super::edges;
@@ -58,12 +58,12 @@ fn pass<T: Bits>(
     }
     let mut send = || match is_raw {
         // SAFETY: the array is ours alone for the call.
-        true => unsafe { team.send_raw(out.raw(), to, Stream::DEFAULT) },
+        true => unsafe { team.send_raw(out.raw(), to, memory.stream) },
         false => team.send::<T>(&out.input()?, to),
     };
     let mut receive = || match is_raw {
         // SAFETY: the array is ours alone for the call.
-        true => unsafe { team.receive_raw(into.raw(), from, Stream::DEFAULT) },
+        true => unsafe { team.receive_raw(into.raw(), from, memory.stream) },
         false => team.receive::<T>(&mut into.output()?, from),
     };
     // Some rank of each cycle must receive first.

@@ -3,7 +3,7 @@
 use std::fmt::{Debug, Display};
 
 use fastrand::Rng;
-use symheap::{DType, Result, Team};
+use symheap::{DType, Gpu, OwnedStream, Result, Stream, Team, World};
 
 use super::bits::{poison, show};
 use super::memory::{Form, Image, Memory, Placement};
@@ -17,15 +17,24 @@ pub struct Probe<'a> {
     pub size: usize,
     /// All ranks draw the same numbers from it, as long as no draw depends on the rank.
     pub rng: Rng,
+    pub gpu: Option<Gpu>,
+    /// Ranks that share a GPU and a process cannot share its default stream.
+    stream: Option<OwnedStream>,
     alone: Team,
     tally: &'a mut Tally,
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(world: &Team, seed: u64, tally: &'a mut Tally) -> Result<Self> {
+    pub fn new(world: &World, seed: u64, tally: &'a mut Tally) -> Result<Self> {
         let (me, size) = (world.rank().index(), world.size());
         let (team, alone) = (world.subset(0..size)?, world.subset([me])?);
-        Ok(Self { team, me, size, rng: Rng::with_seed(seed), alone, tally })
+        let (gpu, stream) = (world.gpu().cloned(), world.gpu().map(Gpu::stream).transpose()?);
+        Ok(Self { team, me, size, rng: Rng::with_seed(seed), gpu, stream, alone, tally })
+    }
+
+    /// The stream for raw calls.
+    pub fn stream(&self) -> Stream {
+        self.stream.as_ref().map_or(Stream::DEFAULT, OwnedStream::handle)
     }
 
     /// Starts a case. All ranks start the same ones, even those in which they have no part.
@@ -54,7 +63,8 @@ impl<'a> Probe<'a> {
 
     /// For a case on another team, which leaves the shared randomness alone.
     pub fn memory_of(&self, team: &Team, placement: Placement, form: Form, rng: Rng) -> Memory {
-        Memory { team: team.clone(), alone: self.alone.clone(), placement, form, rng }
+        let (alone, gpu, stream) = (self.alone.clone(), self.gpu.clone(), self.stream());
+Memory { team: team.clone(), alone, gpu, stream, placement, form, rng }
     }
 
     pub fn fail(&mut self, what: impl Display) {

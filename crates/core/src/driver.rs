@@ -22,6 +22,14 @@ pub struct Span {
     pub bytes: usize,
 }
 
+impl Span {
+    /// Whether the two have a byte in common.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.address.max(other.address)
+            < (self.address + self.bytes).min(other.address + other.bytes)
+    }
+}
+
 /// What another process needs to map a [`Chunk`].
 #[derive(Debug)]
 pub struct Handle {

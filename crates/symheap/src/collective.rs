@@ -172,7 +172,7 @@ impl Collective {
             return Err(format!("{} is for integers, and the elements are {dtype}", self.op));
         }
         let counts = self.counts(task, has, (input, output), me)?;
-        if input.overlaps(output) {
+        if input.span().overlaps(output.span()) {
             self.check_in_place(input, output, me, size)?;
         }
         Ok(Call {

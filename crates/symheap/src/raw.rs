@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use symheap_core::{DType, MemoryKind};
+use symheap_core::{DType, MemoryKind, Span};
 
 /// Elements at an address, of a type chosen at run time. It owns and borrows nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,9 +32,8 @@ impl RawSlice {
         Self { address: self.address + range.start * self.dtype.size(), len: range.len(), ..self }
     }
 
-    pub(crate) fn overlaps(self, other: Self) -> bool {
-        self.address.max(other.address)
-            < (self.address + self.bytes()).min(other.address + other.bytes())
+    pub(crate) fn span(self) -> Span {
+        Span { address: self.address, bytes: self.bytes() }
     }
 
     /// Says what is wrong with the slice as the `role` of a call on `dtype`, if anything is.

@@ -5,6 +5,10 @@ use symheap_device::TeamState;
 /// `Port` of `kernels/lane.h`.
 const PORT: usize = 384;
 
+/// `Ring` and `SLOTS` of `kernels/messages.cu`.
+const RING: usize = 384;
+const SLOTS: usize = 4;
+
 /// `GRAIN` of `kernels/plan.cu`.
 pub const GRAIN: usize = 128;
 
@@ -18,6 +22,8 @@ pub struct DeviceAreas {
     pub lanes: usize,
     /// A port for each lane and member.
     pub(crate) ports: usize,
+    /// A ring of messages for each lane and member.
+    pub(crate) rings: usize,
     /// The table that `TeamState::regions` points to.
     pub(crate) regions: usize,
     /// The bytes at the start that must be zero before use.
@@ -27,6 +33,9 @@ pub struct DeviceAreas {
     pub(crate) lane_bytes: usize,
     pub(crate) inbox_bytes: usize,
     pub(crate) stage_bytes: usize,
+    /// The slots of the rings.
+    pub(crate) slots: usize,
+    pub(crate) slot_bytes: usize,
     /// The bytes of the whole.
     pub total: usize,
 }
@@ -36,6 +45,7 @@ impl DeviceAreas {
     pub fn new(size: usize, lanes: usize) -> Self {
         let inbox_bytes = share(64 << 10, size).clamp(1 << 10, 16 << 10);
         let stage_bytes = size * share(256 << 10, size).max(4 << 10);
+        let slot_bytes = share(128 << 10, size).clamp(2 << 10, 32 << 10);
         let lane_bytes = 2 * size * inbox_bytes + 4 * stage_bytes;
         let mut end = size_of::<TeamState>().next_multiple_of(GRAIN);
         let mut take = |bytes: usize| {
@@ -46,12 +56,15 @@ impl DeviceAreas {
         Self {
             lanes,
             ports: take(lanes * size * PORT),
+            rings: take(lanes * size * RING),
             regions: take(REGIONS * size * size_of::<usize>()),
             cleared: take(0),
             lane_areas: take(lanes * lane_bytes),
             lane_bytes,
             inbox_bytes,
             stage_bytes,
+            slots: take(lanes * size * SLOTS * slot_bytes),
+            slot_bytes,
             total: take(0),
         }
     }

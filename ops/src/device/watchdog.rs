@@ -5,11 +5,13 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use symheap_core::{Context, Fault};
+use symheap_core::{Context, Deadline, Fault};
 
 use super::{DeviceSession, DeviceTeam};
 
 const PERIOD: Duration = Duration::from_millis(10);
+
+const TIME_TO_STOP: Duration = Duration::from_secs(3);
 
 /// Watches teams until they are dropped and their kernels have ended.
 pub struct Watchdog {
@@ -32,7 +34,7 @@ struct State {
     is_closed: bool,
 }
 
-/// A session under watch. Dropping it waits for nothing.
+/// A session under watch. Dropping it waits for no peer.
 pub struct Watched {
     /// `None` only during `drop`.
     session: Option<DeviceSession>,
@@ -64,6 +66,7 @@ impl Drop for Watchdog {
         }
         let mut state = self.ward.state();
         state.is_closed = true;
+        state.watch();
         let ends_now = state.is_empty();
         drop(state);
         self.ward.closed.notify_one();
@@ -72,6 +75,11 @@ impl Drop for Watchdog {
 }
 
 impl State {
+    fn watch(&mut self) {
+        self.teams.iter().for_each(|team| _ = team.watch());
+        self.orphans.retain(|session| !session.team.watch());
+    }
+
     fn is_empty(&self) -> bool {
         self.teams.is_empty() && self.orphans.is_empty()
     }
@@ -83,8 +91,7 @@ impl Ward {
         while !(state.is_closed && state.is_empty()) {
             state =
                 self.closed.wait_timeout(state, PERIOD).unwrap_or_else(PoisonError::into_inner).0;
-            state.teams.iter().for_each(|team| _ = team.watch());
-            state.orphans.retain(|session| !session.team.watch());
+            state.watch();
         }
     }
 
@@ -98,6 +105,14 @@ impl Drop for Watched {
         let Some(session) = self.session.take() else { return };
         if session.team.lanes().heap().check_not_forked().is_err() {
             return std::mem::forget(session);
+        }
+        // The kernels of a failed team end without any peer's help, and the process may exit next.
+        let deadline = Deadline::after(TIME_TO_STOP);
+        while session.team.group.failure().is_some()
+            && !session.team.watch()
+            && !deadline.has_passed()
+        {
+            std::thread::sleep(PERIOD / 10);
         }
         let mut state = self.ward.state();
         state.teams.retain(|team| !Arc::ptr_eq(team, &session.team));

@@ -1,16 +1,18 @@
 //! Makes a case's call in its form, and judges the buffers afterwards.
 
 use fastrand::Rng;
-use symheap::{Result, Stream, Team};
+use symheap::{Result, Team};
 
 use super::case::{Case, Change};
 use crate::check::bits::{Bits, typed};
+use crate::check::edges;
 use crate::check::memory::{Array, Form, Image, Memory};
-use crate::check::probe::Probe;
+use crate::check::probe::{Probe, pick};
 
 impl Case {
     /// Runs a case that has been begun. `rng` is the same on all members of `team`.
-    pub fn run(&self, probe: &mut Probe, team: &Team, rng: Rng) -> Result<()> {
+    pub fn run(&self, probe: &mut Probe, team: &Team, mut rng: Rng) -> Result<()> {
+        let team = &team.with_blocks(pick(&mut rng, &edges::BLOCKS));
         let changes = self.changes(team.rank().index());
         let memory = probe.memory_of(team, self.placement, self.form, rng);
         let images = typed!(self.values.dtype, call(self, &changes, memory))?;
@@ -29,15 +31,15 @@ fn call<T: Bits>(case: &Case, changes: &[Change], mut memory: Memory) -> Result<
     let mut first = array(&changes[0])?;
     let mut second = changes.get(1).map(array).transpose()?;
     match &mut second {
-        Some(output) => call_out_of_place(case, &memory.team, &mut first, output),
-        None => call_in_place(case, &memory.team, &mut first),
+        Some(output) => call_out_of_place(case, &memory, &mut first, output),
+        None => call_in_place(case, &memory, &mut first),
     }?;
     [first].iter().chain(&second).map(Array::image).collect()
 }
 
 fn call_out_of_place<T: Bits>(
     case: &Case,
-    team: &Team,
+    Memory { team, stream, .. }: &Memory,
     input: &mut Array<T>,
     output: &mut Array<T>,
 ) -> Result<()> {
@@ -52,12 +54,17 @@ fn call_out_of_place<T: Bits>(
         }
         // SAFETY: both are ours alone for the call. If it fails, the output is dropped unread.
         Form::Raw => unsafe {
-            team.run_raw(collective, input.raw(), output.raw(), Stream::DEFAULT)
+            team.run_raw(collective, input.raw(), output.raw(), *stream)?;
+            team.synchronize(*stream)
         },
     }
 }
 
-fn call_in_place<T: Bits>(case: &Case, team: &Team, data: &mut Array<T>) -> Result<()> {
+fn call_in_place<T: Bits>(
+    case: &Case,
+    Memory { team, stream, .. }: &Memory,
+    data: &mut Array<T>,
+) -> Result<()> {
     let me = team.rank().index();
     let collective = &case.collective(me);
     match case.form {
@@ -70,7 +77,8 @@ fn call_in_place<T: Bits>(case: &Case, team: &Team, data: &mut Array<T>) -> Resu
         Form::Raw => {
             let [input, output] = case.parts_in_place(me).map(|part| data.raw_part(part));
             // SAFETY: both lie within an array that is ours alone, and is dropped if this fails.
-            unsafe { team.run_raw(collective, input, output, Stream::DEFAULT) }
+            unsafe { team.run_raw(collective, input, output, *stream) }?;
+            team.synchronize(*stream)
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Send and receive.
 
-use symheap_core::{Error, Rank, Result};
+use symheap_core::{Driver, Error, Fault, Rank, Result, Span};
+use symheap_ops::device::Parcel;
 use symheap_ops::{Awaited, Letter, Receipt, Wait};
 
 use super::Team;
@@ -61,6 +62,12 @@ enum Direction {
     Receive,
 }
 
+impl Direction {
+    fn operation(self) -> &'static str {
+        if self == Self::Send { "a send" } else { "a receive" }
+    }
+}
+
 /// A send or a receive that has been queued.
 #[derive(Clone, Copy)]
 struct Posted {
@@ -69,7 +76,16 @@ struct Posted {
     wait: Wait,
 }
 
+/// A copy in host memory of a message's device memory.
+struct Relay {
+    device: Span,
+    host: Vec<u8>,
+}
+
 /// Messages. They involve only their two ranks, and are independent of the team's collectives.
+///
+/// They are matched on the host, so all forms wait, and device memory passes through the host's.
+/// [`send_receive`](Self::send_receive) goes from GPU to GPU, in stream order.
 impl Team {
     /// Sends `data`, and returns once it can be reused: at once if the pair's ring has room, and
     /// otherwise when the receiver makes some. The ring holds 16 parts of up to 16 KiB (less in teams
@@ -92,7 +108,7 @@ impl Team {
         to: impl Into<Envelope>,
     ) -> Result<()> {
         // SAFETY: the data is borrowed for the call.
-        unsafe { self.send_raw(data.readable()?, to, Stream::DEFAULT) }
+        unsafe { self.deliver(Direction::Send, data.readable()?, to.into(), None) }.map(drop)
     }
 
     /// Receives a message of exactly `data`'s type and length, and returns its sender.
@@ -105,7 +121,7 @@ impl Team {
         from: impl Into<Envelope>,
     ) -> Result<Rank> {
         // SAFETY: the data is borrowed exclusively for the call.
-        unsafe { self.receive_raw(data.writable()?, from, Stream::DEFAULT) }
+        unsafe { self.deliver(Direction::Receive, data.writable()?, from.into(), None) }
     }
 
     /// Starts a send.
@@ -138,8 +154,8 @@ impl Team {
         to: impl Into<Envelope>,
         stream: Stream,
     ) -> Result<()> {
-        // SAFETY: passed on to the caller; `finish` concludes the send.
-        self.finish(unsafe { self.post(Direction::Send, data, to.into(), stream) }?).map(drop)
+        // SAFETY: passed on to the caller.
+        unsafe { self.deliver(Direction::Send, data, to.into(), Some(stream)) }.map(drop)
     }
 
     /// Receives into raw memory.
@@ -152,31 +168,120 @@ impl Team {
         from: impl Into<Envelope>,
         stream: Stream,
     ) -> Result<Rank> {
-        // SAFETY: passed on to the caller; `finish` concludes the receive.
-        self.finish(unsafe { self.post(Direction::Receive, data, from.into(), stream) }?)
+        // SAFETY: passed on to the caller.
+        unsafe { self.deliver(Direction::Receive, data, from.into(), Some(stream)) }
     }
 
     /// # Safety
-    /// The data stays valid until the operation is concluded.
+    /// The parcels' memory is valid, in host memory, and theirs until this returns.
+    pub(super) unsafe fn send_receive_on_host(&self, parcels: &[Parcel]) -> Result<()> {
+        self.group().check()?;
+        let post = |&Parcel { peer, is_send, dtype, data }: &Parcel| {
+            let letter = Letter { tag: u64::MAX, dtype, address: data.address, bytes: data.bytes };
+            let direction = if is_send { Direction::Send } else { Direction::Receive };
+            // SAFETY: passed on to the caller; each is concluded below, whatever the others do.
+            unsafe { self.queue(direction, letter, Some(peer)) }
+        };
+        let posted: Vec<Posted> = parcels.iter().map(post).collect::<Result<_>>()?;
+        let finish = |posted| self.finish(posted).map(drop).map_err(|it| self.group().fail(it));
+        posted.into_iter().map(finish).fold(Ok(()), Result::and)
+    }
+
+    /// # Safety
+    /// The data is valid, and the message's until this returns.
+    #[inline]
+    unsafe fn deliver(
+        &self,
+        direction: Direction,
+        data: RawSlice,
+        envelope: Envelope,
+        stream: Option<Stream>,
+    ) -> Result<Rank> {
+        // SAFETY: passed on to the caller; `finish` concludes the operation.
+        unsafe {
+            let (posted, relay) = self.post(direction, data, envelope, stream)?;
+            let peer = self.finish(posted)?;
+            self.unpack(direction, relay).map(|()| peer)
+        }
+    }
+
+    /// # Safety
+    /// `device` is valid.
+    #[cold]
+    unsafe fn pack(
+        &self,
+        direction: Direction,
+        device: Span,
+        stream: Option<Stream>,
+    ) -> Result<Relay> {
+        let (rank, mut host) = (self.lanes().rank(), Vec::new());
+        let Some(gpu) = self.context().devices.as_ref().map(|devices| devices.gpu.driver()) else {
+            let reason = "the buffer is on a GPU, and the world has the host driver";
+            return Err(self.refusal(direction.operation(), reason));
+        };
+        let action = "copy a message through the host";
+        host.try_reserve_exact(device.bytes).map_err(|error| Fault::new(action, error).on(rank))?;
+        host.resize(device.bytes, 0);
+        stream
+            .map_or(Ok(()), |stream| gpu.synchronize(stream.on_gpu()))
+            .map_err(|it| it.on(rank))?;
+        if direction == Direction::Send {
+            // SAFETY: passed on to the caller; the copy is as long.
+            unsafe { gpu.copy(device.address, host.as_mut_ptr() as usize, device.bytes) }
+                .map_err(|fault| fault.on(rank))?;
+        }
+        Ok(Relay { device, host })
+    }
+
+    /// # Safety
+    /// The message has ended well, and its memory is still lent to it.
+    #[inline]
+    unsafe fn unpack(&self, direction: Direction, relay: Option<Relay>) -> Result<()> {
+        let relay = relay.filter(|_| direction == Direction::Receive);
+        let Some((Relay { device, host }, devices)) = relay.zip(self.context().devices.as_ref())
+        else {
+            return Ok(());
+        };
+        // SAFETY: passed on to the caller; the copy is as long.
+        unsafe { devices.gpu.driver().copy(host.as_ptr() as usize, device.address, device.bytes) }
+            .map_err(|fault| self.group().fail(fault.on(self.lanes().rank())))
+    }
+
+    /// # Safety
+    /// The data, and the relay, stay valid until the operation is concluded.
     unsafe fn post(
         &self,
         direction: Direction,
         data: RawSlice,
         envelope: Envelope,
-        stream: Stream,
-    ) -> Result<Posted> {
-        let operation = if direction == Direction::Send { "a send" } else { "a receive" };
+        stream: Option<Stream>,
+    ) -> Result<(Posted, Option<Relay>)> {
+        let operation = direction.operation();
         self.group().check()?;
-        let checked = stream.check().and_then(|()| data.check("buffer", data.dtype));
+        let checked =
+            stream.filter(|_| self.context().devices.is_none()).map_or(Ok(()), Stream::check);
+        let checked = checked.and_then(|()| data.check("buffer", data.dtype));
         checked.map_err(|reason| self.refusal(operation, reason))?;
         let peer = envelope.peer.map(|rank| self.member(operation, rank)).transpose()?;
-        let (messages, timeout) = (&self.shared.messages, self.timeout);
-        let letter = Letter {
-            tag: envelope.tag,
-            dtype: data.dtype,
-            address: data.address,
-            bytes: data.bytes(),
-        };
+        // SAFETY: passed on to the caller.
+        let pack = || unsafe { self.pack(direction, data.span(), stream) };
+        let mut relay = (!self.is_on_host(data)?).then(pack).transpose()?;
+        let address = relay.as_mut().map_or(data.address, |relay| relay.host.as_mut_ptr() as usize);
+        let letter = Letter { tag: envelope.tag, dtype: data.dtype, address, bytes: data.bytes() };
+        // SAFETY: passed on to the caller.
+        Ok((unsafe { self.queue(direction, letter, peer) }?, relay))
+    }
+
+    /// # Safety
+    /// The letter's memory stays valid until the operation is concluded.
+    unsafe fn queue(
+        &self,
+        direction: Direction,
+        letter: Letter,
+        peer: Option<usize>,
+    ) -> Result<Posted> {
+        let (operation, messages, timeout) =
+            (direction.operation(), &self.shared.messages, self.timeout);
         // SAFETY: passed on to the caller.
         let receipt = unsafe {
             match (direction, peer) {
@@ -214,8 +319,8 @@ impl Team {
     ) -> Pending<B> {
         Pending::new(self.lanes().rank(), buffers, |mut promise| {
             // SAFETY: the promise keeps the data in place until the message is concluded.
-            let post = |data| unsafe { self.post(direction, data, envelope, Stream::DEFAULT) };
-            let posted = match data(promise.buffers()).and_then(post) {
+            let post = |data| unsafe { self.post(direction, data, envelope, None) };
+            let (posted, relay) = match data(promise.buffers()).and_then(post) {
                 Ok(posted) => posted,
                 Err(error) => return promise.keep(Err(error)),
             };
@@ -224,7 +329,10 @@ impl Team {
                 Ok(peer.map(|peer| note(buffers, peer.into())).is_some())
             };
             self.keep_when(promise, posted.wait, is_done, move |team, buffers, outcome| {
-                outcome.or_else(|error| team.give_up(posted, error).map(|peer| note(buffers, peer)))
+                outcome
+                    .or_else(|error| team.give_up(posted, error).map(|peer| note(buffers, peer)))?;
+                // SAFETY: the promise still has the buffers.
+                unsafe { team.unpack(direction, relay) }
             });
         })
     }

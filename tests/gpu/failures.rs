@@ -1,0 +1,183 @@
+//! Kernels that wait in vain end, and their errors name the rank.
+
+use std::time::Duration;
+
+use symheap::{Algorithm, Collective, Error, MemoryKind, Op, Rank, Stream, Team};
+
+use crate::support::{assert_mentions, assert_sums, board, process};
+use crate::{VENDORS, assert_all, filled, on_each_vendor, ranks_on, raw};
+
+#[test]
+fn a_dead_rank_is_named_within_a_second() {
+    for vendor in VENDORS {
+        let rank = || {
+            let world = symheap::World::from_env().unwrap();
+            let (mut data, rank) = (filled(&world, 50_000, 1.0_f32), world.rank().index());
+            board::meet("ready", 0..3);
+            if rank == 1 {
+                std::thread::sleep(Duration::from_millis(100));
+                board::post("death", process::uptime().as_micros());
+                process::kill_self();
+            }
+            let error = world.all_reduce_in_place(&mut data, Op::Sum).unwrap_err();
+            let delay = process::uptime() - Duration::from_micros(board::read("death"));
+            assert_eq!(error, Error::Died { rank: Rank::new(1) });
+            assert!(delay < Duration::from_secs(1), "{delay:?}");
+            assert_eq!(world.barrier(), Err(error));
+            assert!(matches!(data.write(0, &[0.0]), Err(Error::Quarantined { .. })));
+        };
+        ranks_on(vendor, 3).exclusive().supervise(rank, |job| {
+            let failed: Vec<Rank> = job.wait().unwrap().into_iter().map(|end| end.0).collect();
+            assert_eq!(failed, [1]);
+        });
+    }
+}
+
+#[test]
+fn a_kernels_deadline_names_the_late_ranks_and_reaches_them() {
+    on_each_vendor(4, |world| {
+        let (timeout, data) = (Duration::from_millis(300), filled(&world, 10, 1.0_f32));
+        let expected = Error::Timeout {
+            rank: Rank::new(0),
+            operation: "all-reduce".to_owned(),
+            missing: vec![Rank::new(1), Rank::new(2), Rank::new(3)],
+            timeout,
+        };
+        if world.rank() == 0 {
+            let (team, sum) = (world.with_timeout(timeout), Collective::all_reduce(Op::Sum));
+            // SAFETY: the buffer outlives the kernels.
+            unsafe { team.run_raw(&sum, raw(&data), raw(&data), Stream::DEFAULT) }.unwrap();
+        }
+        // Nobody waits for the stream: the error must spread by itself.
+        board::poll_until("the failure", || world.status().is_err());
+        assert_eq!(world.status(), Err(expected));
+        board::meet("told", 0..4);
+    });
+}
+
+#[test]
+fn a_slow_rank_is_not_a_dead_one() {
+    ranks_on("nvidia", 2).run(|world| {
+        if world.rank() == 1 {
+            std::thread::sleep(Duration::from_millis(1500));
+        }
+        assert_sums(&world, 100_000);
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_is_named() {
+    on_each_vendor(2, |world| {
+        let team = world.subset([0, 1]).unwrap();
+        if world.rank() == 0 {
+            assert_eq!(team.barrier(), Err(Error::Left { rank: Rank::new(1) }));
+        }
+        drop(team);
+        world.barrier().unwrap();
+    });
+}
+
+#[test]
+fn a_refusal_does_not_spoil_the_calls_before_it() {
+    on_each_vendor(3, |world| {
+        let (data, sum) = (filled(&world, 1000, 1.0_f32), Collective::all_reduce(Op::Sum));
+        if world.rank() == 2 {
+            board::wait_for("refused");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        // SAFETY: the buffer outlives the wait below.
+        unsafe { world.run_raw(&sum, raw(&data), raw(&data), Stream::DEFAULT) }.unwrap();
+        if world.rank() == 0 {
+            world.broadcast_in_place(&mut [0_u8], 7).unwrap_err();
+            board::post("refused", "");
+        }
+        assert_eq!(world.synchronize(Stream::DEFAULT).is_ok(), world.rank() != 0);
+        assert_all(&data, 3.0);
+        assert_mentions(&world.barrier().unwrap_err(), &["rank 0 refused broadcast"]);
+    });
+}
+
+/// `call` is given whether it is on the odd rank, and must not return data.
+fn assert_disagrees(phrases: &[&str], call: impl Fn(&Team, bool) -> symheap::Result<()>) {
+    on_each_vendor(3, |world| {
+        let error = call(&world, world.rank() == 1).and_then(|()| world.barrier()).unwrap_err();
+        assert!(matches!(error, Error::Mismatch { .. }), "{error}");
+        assert!(error.ranks().contains(&Rank::new(1)), "{error}");
+        assert_mentions(&error, phrases);
+    });
+}
+
+#[test]
+fn ranks_that_disagree_on_the_kind_of_memory_are_told() {
+    assert_disagrees(&["memory of all-reduce", "host", "device"], |team, is_odd| {
+        let memory = if is_odd { MemoryKind::Host } else { MemoryKind::Device };
+        team.with_memory(memory).all_reduce_in_place(&mut [1.0_f32], Op::Sum)
+    });
+}
+
+#[test]
+fn ranks_that_disagree_on_their_blocks_are_told() {
+    assert_disagrees(&["limit on blocks"], |team, is_odd| {
+        team.with_blocks(if is_odd { 1 } else { 2 }).all_reduce_in_place(&mut [1.0_f32], Op::Sum)
+    });
+}
+
+#[test]
+fn kernels_that_never_signal_each_other_find_their_disagreement() {
+    assert_disagrees(&["root of broadcast"], |team, is_odd| {
+        let broadcast =
+            Collective::broadcast(if is_odd { 2 } else { 0 }).algorithm(Algorithm::Tree);
+        team.run_in_place(&broadcast, &mut [0_u8])
+    });
+}
+
+#[test]
+fn a_pair_that_disagrees_on_an_uneven_count_is_told() {
+    assert_disagrees(&["2 sent", "1 expected"], |team, is_odd| {
+        let send = [1 + usize::from(is_odd), 1, 1];
+        let input = vec![0_u32; send.iter().sum()];
+        team.run(&Collective::all_to_all_uneven(&send, &[1; 3]), &input, &mut [0; 3])
+    });
+}
+
+#[test]
+fn a_grouped_message_of_another_length_is_refused() {
+    assert_disagrees(&["count of a message", "5 sent", "4 expected"], |team, is_odd| {
+        let (data, rank) = (vec![7_u16; 4 + usize::from(is_odd)], team.rank().index());
+        team.send_receive(&[(data, (rank + 1) % 3)], &mut [([0; 4], (rank + 2) % 3)])
+    });
+}
+
+#[test]
+fn a_grouped_receive_times_out_naming_its_sender() {
+    on_each_vendor(3, |world| {
+        if world.rank() == 0 {
+            let (team, nothing) =
+                (world.with_timeout(Duration::from_millis(200)), [([0_u8], 0); 0]);
+            let error = team.send_receive(&nothing, &mut [([0], 2)]).unwrap_err();
+            assert_mentions(&error, &["gave up on send-receive", "waiting for rank 2;"]);
+        }
+        board::meet("told", 0..3);
+    });
+}
+
+#[test]
+fn a_crashed_kernel_fails_the_peers() {
+    for vendor in VENDORS {
+        ranks_on(vendor, 2).env("DOUBLES_REPORT", "/dev/null").env("DOUBLES_LEAKS", "allow").run(
+            |world| {
+                let (data, sum) = (filled(&world, 1000, 1.0_f32), Collective::all_reduce(Op::Sum));
+                // Reserved for the heap, with no memory behind it.
+                let beyond =
+                    data.as_ptr().wrapping_add(if world.rank() == 0 { 1 << 28 } else { 0 });
+                let input = symheap::RawSlice::new(beyond.cast(), 1000, symheap::DType::F32);
+                // SAFETY: rank 0 breaks the promise, which costs it its GPU's context and no more.
+                unsafe { world.run_raw(&sum, input, raw(&data), Stream::DEFAULT) }.unwrap();
+                if world.rank() == 1 {
+                    assert_eq!(world.synchronize(Stream::DEFAULT).unwrap_err().ranks(), [0]);
+                }
+                board::meet("told", 0..2);
+            },
+        );
+    }
+}
