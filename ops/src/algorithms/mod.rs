@@ -31,7 +31,7 @@ pub fn plan(algorithm: Algorithm, task: Task, rank: u32) -> Option<Plan> {
         Algorithm::Tree => tree::write,
         Algorithm::Direct => direct::write,
         Algorithm::TwoShot => two_shot::write,
-        Algorithm::Pull | Algorithm::Staged => return None,
+        Algorithm::Pull | Algorithm::Staged | Algorithm::CopyEngine => return None,
     };
     let mut builder = Builder::new(algorithm, task, rank);
     write(&mut builder);

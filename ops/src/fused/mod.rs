@@ -74,7 +74,7 @@ impl Sharding<'_> {
     }
 
     /// `shared` are the two dimensions that all ranks have in common, each below 2^32.
-    fn signature(
+    pub(crate) fn signature(
         &self,
         kind: Kind,
         dtype: DType,

@@ -36,6 +36,8 @@ named_enum! {
         Pull = "pull",
         /// Fused ops: shards are put into a local buffer, and used as they land.
         Staged = "staged",
+        /// Fused ops on a GPU: copy engines move the shards while the vendor's BLAS multiplies.
+        CopyEngine = "copy-engine",
     }
 }
 

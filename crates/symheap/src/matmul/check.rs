@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use symheap_core::DType;
+use symheap_core::{DType, MemoryKind};
 use symheap_matmul::Matrix;
-use symheap_ops::{Axis, Sharding, Target};
+use symheap_ops::device::Problem;
+use symheap_ops::{Axis, Kind, Sharding, Target};
 
 use super::{Matmul, Product};
-use crate::RawSlice;
+use crate::{RawSlice, Team};
 
 /// These keep a shape within its header, and its bytes from overflowing.
 const MOST_PER_DIMENSION: usize = u32::MAX as usize;
@@ -15,7 +16,33 @@ const MOST_ELEMENTS: usize = 1 << 40;
 const MOST_BATCHES: usize = 1 << 20;
 
 impl Matmul {
-    pub(super) fn sharding(&self, size: usize, timeout: Duration) -> Result<Sharding<'_>, String> {
+    /// What all ranks share of a call on `team`. A sum that is scattered has `n` columns.
+    pub(super) fn problem(
+        &self,
+        team: &Team,
+        (kind, dtype): (Kind, DType),
+        n: usize,
+    ) -> Result<Problem<'_>, String> {
+        let sharding = self.sharding(team.size(), team.timeout(), team.memory_kind())?;
+        let (rows, is_gather) = (self.batches * self.m, kind == Kind::AllGatherMatmul);
+        if !is_gather && self.axis != Axis::Rows {
+            return Err(format!("it shards rows, not {}", self.axis));
+        } else if !is_gather {
+            check_size("the sum", rows, n)?;
+        }
+        if !matches!(dtype, DType::F32 | DType::F16 | DType::Bf16) {
+            return Err(format!("its elements are {dtype}, and it takes f32, f16 or bf16"));
+        }
+        let cols = if is_gather { self.k } else { n };
+        Ok(Problem { kind, dtype, sharding, rows, cols, size: team.size() })
+    }
+
+    fn sharding(
+        &self,
+        size: usize,
+        timeout: Duration,
+        memory: MemoryKind,
+    ) -> Result<Sharding<'_>, String> {
         let Self { axis, batches, algorithm, .. } = *self;
         let (total, shards) =
             (if axis == Axis::Rows { self.m } else { self.k }, self.shards.as_deref());
@@ -23,9 +50,12 @@ impl Matmul {
             return Err(format!("it has {batches} batches, and takes 1 to {MOST_BATCHES}"));
         }
         check_size("A", self.m.saturating_mul(batches), self.k)?;
-        if let Some(algorithm) = algorithm.filter(|algorithm| !Self::ALGORITHMS.contains(algorithm))
-        {
-            return Err(format!("it has no {algorithm} algorithm; use pull or staged"));
+        let (offered, names) = match memory {
+            MemoryKind::Host => (Self::ALGORITHMS, "on the host; use pull or staged"),
+            _ => (Self::DEVICE_ALGORITHMS, "on a GPU; use pull, staged or copy-engine"),
+        };
+        if let Some(algorithm) = algorithm.filter(|algorithm| !offered.contains(algorithm)) {
+            return Err(format!("it has no {algorithm} algorithm {names}"));
         }
         match shards {
             Some(shards) if shards.blocks() != size => {
@@ -82,9 +112,6 @@ pub fn matrix(
     (rows, cols): (usize, usize),
     stride: Option<usize>,
 ) -> Result<Matrix, String> {
-    if !matches!(dtype, DType::F32 | DType::F16 | DType::Bf16) {
-        return Err(format!("its elements are {dtype}, and it takes f32, f16 or bf16"));
-    }
     data.check(role, dtype)?;
     check_size(role, rows, cols)?;
     let row_stride = stride.unwrap_or(cols);

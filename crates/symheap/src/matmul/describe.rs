@@ -28,8 +28,12 @@ pub struct Matmul {
 }
 
 impl Matmul {
-    /// The algorithms that the fused ops have.
+    /// The algorithms that the fused ops have on any team.
     pub const ALGORITHMS: &'static [Algorithm] = &[Algorithm::Pull, Algorithm::Staged];
+
+    /// The algorithms that they have on a GPU. The last needs the vendor's BLAS library.
+    pub const DEVICE_ALGORITHMS: &'static [Algorithm] =
+        &[Algorithm::Pull, Algorithm::Staged, Algorithm::CopyEngine];
 
     /// An A of `m × k`, with the rows shared out as [`Team::shard`](crate::Team::shard) says.
     pub fn new(m: usize, k: usize) -> Self {
@@ -71,7 +75,8 @@ impl Matmul {
         Self { gathered_stride: Some(stride), ..self }
     }
 
-    /// Uses one of [`Self::ALGORITHMS`], not the one that suits the team. All ranks name the same.
+    /// Uses one of [`Self::ALGORITHMS`] or, on a GPU, of [`Self::DEVICE_ALGORITHMS`], not the one
+    /// that suits the team and the shape. All ranks name the same.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm: Some(algorithm), ..self }
     }

@@ -2,22 +2,22 @@
 
 mod check;
 mod describe;
+mod run;
 
 use std::ops::Range;
 
-use symheap_core::{Rank, Result};
-use symheap_ops::{Axis, GatherMatmul, Kind, ScatterMatmul, even_shard};
+use symheap_core::{DType, Rank, Result};
+use symheap_ops::{Kind, even_shard};
 
 use crate::team::Calls;
 use crate::{Element, Input, Output, Pending, RawSlice, Stream, Team};
 
 pub use describe::{GatherOperands, Matmul, Product};
 
-type RawProduct = Product<RawSlice, RawSlice>;
-
 /// Fused ops, on `f32`, [`F16`](crate::F16) or [`Bf16`](crate::Bf16). They are collective calls.
 ///
-/// Products accumulate in f32 and round once, and repeat bit for bit on one kind of CPU.
+/// Products accumulate in f32 and round once, and repeat bit for bit on one kind of CPU or GPU.
+/// With the copy-engine algorithm they do so while the matrices keep their alignment.
 impl Team {
     /// The rows or columns, of `total`, that a [`Matmul`] gives `rank` unless it names the shards.
     /// They are equal, but that lower ranks get one more if some are left over.
@@ -78,7 +78,7 @@ impl Team {
     ) -> Result<()> {
         // SAFETY: all are borrowed for the call, the output exclusively.
         self.call(|calls| unsafe {
-            self.scatter_checked(calls, matmul, input.readable()?, product.raw()?)
+            self.scatter_checked(calls, matmul, (input.readable()?, product.raw()?), None)
         })
     }
 
@@ -121,11 +121,33 @@ impl Team {
         let matmul = matmul.clone();
         self.start_call((input, product), move |team, calls, (input, product)| {
             // SAFETY: the job owns them all.
-            unsafe { team.scatter_checked(calls, &matmul, input.readable()?, product.raw()?) }
+            unsafe {
+                team.scatter_checked(calls, &matmul, (input.readable()?, product.raw()?), None)
+            }
         })
     }
 
+    /// Gets a GPU ready for all-gather-matmuls of this shape, by any weights: they then compile and
+    /// allocate nothing, and need no meeting of the hosts. It is a collective call.
+    pub fn prepare_all_gather_matmul(&self, matmul: &Matmul, dtype: DType) -> Result<()> {
+        self.prepare_fused(matmul, (Kind::AllGatherMatmul, dtype), 0)
+    }
+
+    /// Does the same for matmul-reduce-scatters whose weights have `n` columns.
+    pub fn prepare_matmul_reduce_scatter(
+        &self,
+        matmul: &Matmul,
+        dtype: DType,
+        n: usize,
+    ) -> Result<()> {
+        self.prepare_fused(matmul, (Kind::MatmulReduceScatter, dtype), n)
+    }
+
     /// An all-gather-matmul on raw memory.
+    ///
+    /// On a GPU it is queued on `stream`, as [`run_raw`](Self::run_raw) describes. Unless it was
+    /// [prepared](Self::prepare_all_gather_matmul), a shape that needs a larger workspace than any
+    /// before it first waits for all members to make the call.
     ///
     /// # Safety
     /// The inputs are readable and the outputs writable, and nothing else writes the former or uses
@@ -138,18 +160,10 @@ impl Team {
         gathered: Option<RawSlice>,
         stream: Stream,
     ) -> Result<()> {
-        self.call(|calls| {
-            stream.check().map_err(|reason| self.refusal(Kind::AllGatherMatmul, reason))?;
-            // SAFETY: passed on to the caller.
-            unsafe {
-                self.gather_checked(
-                    calls,
-                    matmul,
-                    input,
-                    &mut products.iter().copied().map(Ok),
-                    gathered,
-                )
-            }
+        let products = &mut products.iter().copied().map(Ok);
+        // SAFETY: passed on to the caller.
+        self.call(|calls| unsafe {
+            self.gather_checked(calls, matmul, (input, products, gathered), Some(stream))
         })
     }
 
@@ -164,10 +178,9 @@ impl Team {
         product: &Product<RawSlice, RawSlice>,
         stream: Stream,
     ) -> Result<()> {
-        self.call(|calls| {
-            stream.check().map_err(|reason| self.refusal(Kind::MatmulReduceScatter, reason))?;
-            // SAFETY: passed on to the caller.
-            unsafe { self.scatter_checked(calls, matmul, input, *product) }
+        // SAFETY: passed on to the caller.
+        self.call(|calls| unsafe {
+            self.scatter_checked(calls, matmul, (input, *product), Some(stream))
         })
     }
 
@@ -182,74 +195,6 @@ impl Team {
         let (products, gathered) =
             (&mut products.iter_mut().map(Product::raw), gathered.map(C::writable).transpose()?);
         // SAFETY: all are borrowed for the call, the outputs exclusively.
-        unsafe { self.gather_checked(calls, matmul, input.readable()?, products, gathered) }
-    }
-
-    /// # Safety
-    /// As for `all_gather_matmul_raw`.
-    unsafe fn gather_checked(
-        &self,
-        calls: &mut Calls,
-        matmul: &Matmul,
-        input: RawSlice,
-        products: &mut dyn Iterator<Item = Result<RawProduct>>,
-        gathered: Option<RawSlice>,
-    ) -> Result<()> {
-        let refuse = |reason| self.refusal(Kind::AllGatherMatmul, reason);
-        let sharding = matmul.sharding(self.size(), self.timeout()).map_err(refuse)?;
-        let (rows, k, dtype) = (matmul.batches * matmul.m, matmul.k, input.dtype);
-        let own = sharding.shard(self.group().me(), self.size()).len();
-        let shape = if matmul.axis == Axis::Rows { (matmul.batches * own, k) } else { (rows, own) };
-        let shard =
-            check::matrix("input", input, dtype, shape, matmul.input_stride).map_err(refuse)?;
-        let gathered = gathered.map(|data| {
-            check::matrix("gathered A", data, dtype, (rows, k), matmul.gathered_stride)
-        });
-        let gathered = gathered.transpose().map_err(refuse)?;
-        calls.products.clear();
-        for product in products {
-            calls.products.push(product?.check(dtype, rows, k).map_err(refuse)?);
-        }
-        check::check_apart(shard, &calls.products, rows, gathered).map_err(refuse)?;
-        let call = GatherMatmul {
-            sharding,
-            shard,
-            products: &calls.products,
-            gathered: gathered.map(check::target),
-        };
-        // SAFETY: the shapes and overlaps are checked; the rest is the caller's promise.
-        unsafe { calls.session.all_gather_matmul(&call) }
-    }
-
-    /// # Safety
-    /// As for `all_gather_matmul_raw`.
-    unsafe fn scatter_checked(
-        &self,
-        calls: &mut Calls,
-        matmul: &Matmul,
-        input: RawSlice,
-        product: RawProduct,
-    ) -> Result<()> {
-        let checked = matmul.sharding(self.size(), self.timeout()).and_then(|sharding| {
-            if matmul.axis != Axis::Rows {
-                return Err(format!("it shards rows, not {}", matmul.axis));
-            }
-            let (rows, own) = (
-                matmul.batches * matmul.m,
-                matmul.batches * sharding.shard(self.group().me(), self.size()).len(),
-            );
-            check::check_size("the sum", rows, product.n)?;
-            let input =
-                check::matrix("input", input, input.dtype, (rows, matmul.k), matmul.input_stride)?;
-            let product = product.check(input.dtype, own, matmul.k)?;
-            check::check_apart(input, &[product], own, None).map(|()| ScatterMatmul {
-                sharding,
-                input,
-                product,
-            })
-        });
-        let call = checked.map_err(|reason| self.refusal(Kind::MatmulReduceScatter, reason))?;
-        // SAFETY: the shapes and overlaps are checked; the rest is the caller's promise.
-        unsafe { calls.session.matmul_reduce_scatter(&call) }
+        unsafe { self.gather_checked(calls, matmul, (input.readable()?, products, gathered), None) }
     }
 }

@@ -1,0 +1,86 @@
+// The kernels' parameters. ops/src/device/fused/parameters.rs has the same structs.
+#ifndef SYMHEAP_MATMUL_JOB_H
+#define SYMHEAP_MATMUL_JOB_H
+
+#include "matmul/shape.h"
+
+namespace symheap::matmul {
+
+constexpr u32 MOST_PRODUCTS = SYMHEAP_MOST_PRODUCTS;
+
+struct Matrix {
+    u64 address;
+    u64 pitch; // bytes from one row to the next
+
+    SYMHEAP_INLINE u64 at(u64 row, u64 col) const {
+        return address + row * pitch + col * sizeof(Element);
+    }
+    SYMHEAP_INLINE Matrix from(u64 row, u64 col) const { return {at(row, col), pitch}; }
+};
+
+struct Product {
+    Matrix weights;
+    Matrix output;
+    u64 bias; // or 0
+    u32 cols;
+    u32 is_transposed;
+};
+
+// Some rows of one matrix, to be copied to another. There, `gap` rows follow each `run` of them.
+struct RowCopy {
+    Matrix from;
+    Matrix to;
+    u32 first_row;
+    u32 rows;
+    u32 cols;
+    u32 run;
+    u32 gap;
+    u32 unused;
+};
+
+struct Board;
+
+struct Job {
+    Board *board;
+    Matrix input;
+    Matrix buffer;       // in the workspace
+    Matrix offer;        // where to copy the input for peers to read, if anywhere
+    Matrix gathered;     // where to keep all of A, if anywhere
+    u64 announcement[2]; // the heap offset and the pitch of what peers may reach
+    Product products[MOST_PRODUCTS];
+    u32 tile_cols; // of all products together
+    u32 rows;      // of A, over all batches
+    u32 depth;     // the columns of A
+    u32 batches;
+    u32 is_by_rows;
+    u32 is_staged;
+    u32 is_last; // more products than one launch takes need several
+    u32 fetchers;
+    u32 strip_rows; // copied in one go
+    u32 band_rows;  // share a flag; a multiple of a tile's rows
+    u32 me;
+    u32 size;
+    u32 starts[MOST_MEMBERS + 2]; // of each member's shard, then their end
+
+    SYMHEAP_INLINE u32 length(u32 member) const { return starts[member + 1] - starts[member]; }
+
+    SYMHEAP_INLINE u32 after_me(u32 turn) const {
+        return me + turn < size ? me + turn : me + turn - size;
+    }
+
+    // The member whose shard has `index`.
+    SYMHEAP_INLINE u32 owner(u32 index) const {
+        u32 low = 0;
+        for (u32 high = size; high - low > 1;) {
+            const u32 middle = (low + high) / 2;
+            (starts[middle] <= index ? low : high) = middle;
+        }
+        return low;
+    }
+};
+
+static_assert(sizeof(Job) == SYMHEAP_JOB_BYTES, "the host lays the job out differently");
+
+} // namespace symheap::matmul
+
+#endif

@@ -1,0 +1,98 @@
+//! The pull and staged algorithms, whose one kernel both communicates and multiplies.
+
+use symheap_core::Result;
+
+use super::kernels::argument;
+use super::parameters::{Job, MOST_BANDS, MOST_PRODUCTS, Matrix};
+use super::queued::Queued;
+use crate::device::session::KernelCall;
+
+/// A strip of a shard is worth its ticket and its flag from the first, and holds up the tiles that
+/// wait for it beyond the second.
+const STRIP_BYTES: (usize, usize) = (8 << 10, 128 << 10);
+
+/// One block in so many fetches before it multiplies. The others help only if they would idle.
+const BLOCKS_PER_FETCHER: usize = 6;
+
+impl Queued<'_> {
+    /// # Safety
+    /// The call's memory is valid until it has run.
+    pub unsafe fn gather_in_kernel(&self, call: &KernelCall, is_staged: bool) -> Result<()> {
+        let Self { team, problem, kernels, .. } = *self;
+        let (tile, element) = (kernels.tile, problem.dtype.size());
+        let band_rows = problem.rows.div_ceil(tile.rows * MOST_BANDS).max(1) * tile.rows;
+        let row_bytes =
+            (self.depth * element / if problem.is_by_rows() { 1 } else { problem.size }).max(1);
+        let bytes = problem.rows * self.depth * element;
+        let strip_bytes = (bytes / kernels.persistent_blocks).clamp(STRIP_BYTES.0, STRIP_BYTES.1);
+        let mut job = Job {
+            is_staged: is_staged.into(),
+            strip_rows: (strip_bytes / row_bytes).clamp(1, band_rows) as u32,
+            band_rows: band_rows as u32,
+            ..self.job()
+        };
+        if problem.size > 1 {
+            (job.offer, job.announcement) = self.offer(is_staged);
+        }
+        let copies = is_staged || job.offer.address != 0 || self.gathered.is_some();
+        let strips = if copies { bytes.div_ceil(strip_bytes) } else { 0 };
+        let runs = problem.runs_of_rows(is_staged);
+        let tile_rows: usize = runs.map(|rows| rows.div_ceil(tile.rows)).sum();
+        let launches = self.products.len().div_ceil(MOST_PRODUCTS).max(1);
+        for index in 0..launches {
+            let products = self.products.chunks(MOST_PRODUCTS).nth(index).unwrap_or_default();
+            job.set_products(products, tile.cols);
+            if index + 1 == launches {
+                (job.is_last, job.gathered) = (1, self.gathered.unwrap_or_default());
+            }
+            let grid = kernels.persistent_grid(strips.max(tile_rows * job.tile_cols as usize));
+            if is_staged {
+                job.fetchers = grid.blocks.div_ceil(BLOCKS_PER_FETCHER).min(self.blocks) as u32;
+            }
+            let arguments = [argument(call), argument(&job)];
+            // SAFETY: these are the kernel's parameters; the memory is the caller's promise.
+            unsafe { team.gpu().launch(&kernels.gather, grid, &arguments, self.stream) }
+                .map_err(team.blame())?;
+        }
+        Ok(())
+    }
+
+    /// Where to copy this rank's shard, if anywhere, and what tells the peers where to read it.
+    fn offer(&self, is_staged: bool) -> (Matrix, [u64; 2]) {
+        let (problem, me) = (self.problem, self.me());
+        let ((rows, cols), start) = (problem.owned(me), problem.shard(me).start);
+        let element = problem.dtype.size();
+        let in_place = || match rows * cols {
+            0 => Some(0),
+            _ => self
+                .team
+                .announce(self.input.address, (rows - 1) * self.input.pitch + cols * element),
+        };
+        let copy = if is_staged && problem.is_by_rows() {
+            self.buffer(me).from(problem.sharding.batches * start, 0)
+        } else if is_staged {
+            self.buffer(me).from(0, start * element)
+        } else if let Some(place) = in_place() {
+            return (Matrix::default(), [place, self.input.pitch as u64]);
+        } else {
+            Matrix { pitch: problem.pitch(cols), ..self.buffer(me) }
+        };
+        (copy, [self.workspace.announce(copy.address), copy.pitch as u64])
+    }
+
+    /// # Safety
+    /// The call's memory is valid until it has run.
+    pub unsafe fn scatter_in_kernel(&self, call: &KernelCall, is_staged: bool) -> Result<()> {
+        let Self { team, problem, kernels, .. } = *self;
+        let mut job = Job { is_staged: is_staged.into(), is_last: 1, ..self.job() };
+        job.set_products(self.products, kernels.tile.cols);
+        job.announcement = [self.workspace.announce(job.buffer.address), job.buffer.pitch as u64];
+        let tiles = problem.rows.div_ceil(kernels.tile.rows) * job.tile_cols as usize;
+        let partials = problem.size * problem.owned(self.me()).0 * job.buffer.pitch;
+        let grid = kernels.persistent_grid(tiles.max(partials / STRIP_BYTES.1));
+        let arguments = [argument(call), argument(&job)];
+        // SAFETY: these are the kernel's parameters; the memory is the caller's promise.
+        unsafe { team.gpu().launch(&kernels.scatter, grid, &arguments, self.stream) }
+            .map_err(team.blame())
+    }
+}

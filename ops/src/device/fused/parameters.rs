@@ -1,0 +1,85 @@
+//! The structs of `kernels/matmul/job.h`.
+
+use bytemuck::{Pod, Zeroable};
+use symheap_device::MOST_MEMBERS;
+
+/// What one launch takes.
+pub const MOST_PRODUCTS: usize = 8;
+
+/// The flags of a staged all-gather-matmul. With more rows of tiles, several share one.
+pub const MOST_BANDS: usize = 2048;
+
+/// The room for the kernels' counters and flags, at the start of a workspace.
+pub const BOARD_BYTES: usize = 12 << 10;
+
+/// Rows in device memory.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Matrix {
+    pub address: usize,
+    /// The bytes from one row to the next.
+    pub pitch: usize,
+}
+
+impl Matrix {
+    /// The part from `row` on, less the first `bytes` of each row.
+    pub fn from(self, row: usize, bytes: usize) -> Self {
+        Self { address: self.address + row * self.pitch + bytes, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Product {
+    pub weights: Matrix,
+    pub output: Matrix,
+    pub bias: usize,
+    pub cols: u32,
+    pub is_transposed: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RowCopy {
+    pub from: Matrix,
+    pub to: Matrix,
+    pub first_row: u32,
+    pub rows: u32,
+    pub cols: u32,
+    pub run: u32,
+    pub gap: u32,
+    pub unused: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Job {
+    pub board: usize,
+    pub input: Matrix,
+    pub buffer: Matrix,
+    pub offer: Matrix,
+    pub gathered: Matrix,
+    pub announcement: [u64; 2],
+    pub products: [Product; MOST_PRODUCTS],
+    pub tile_cols: u32,
+    pub rows: u32,
+    pub depth: u32,
+    pub batches: u32,
+    pub is_by_rows: u32,
+    pub is_staged: u32,
+    pub is_last: u32,
+    pub fetchers: u32,
+    pub strip_rows: u32,
+    pub band_rows: u32,
+    pub me: u32,
+    pub size: u32,
+    pub starts: [u32; MOST_MEMBERS + 2],
+}
+
+impl Job {
+    /// At most [`MOST_PRODUCTS`], for tiles of `cols` columns.
+    pub fn set_products(&mut self, products: &[Product], cols: usize) {
+        self.products[..products.len()].copy_from_slice(products);
+        self.tile_cols = products.iter().map(|product| product.cols.div_ceil(cols as u32)).sum();
+    }
+}

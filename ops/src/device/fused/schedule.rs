@@ -1,0 +1,163 @@
+//! What the copy-engine algorithm does, and in which order.
+//!
+//! A copy cannot be called off when a kernel before it has failed. So each rank copies only from
+//! its peers' workspaces into its own, and the last meeting confirms what it read there.
+
+use std::ops::Range;
+
+use symheap_core::{DType, Result};
+use symheap_gpu::{Gemm, Rows, Strided};
+
+use super::parameters::{Matrix, Product, RowCopy};
+use super::problem::Step;
+use super::queued::Queued;
+
+/// One thing to queue. All but a transfer go on the caller's stream.
+pub enum Action {
+    Multiply(Gemm),
+    /// By a kernel.
+    Copy(RowCopy),
+    /// Sums the members' partials, which follow each other from here, into the output.
+    Sum(Matrix),
+    Meet,
+    /// By a copy engine: from, to, the bytes of a run, and the runs.
+    Transfer([Rows; 2], usize, usize),
+    /// Later transfers follow what is on the caller's stream.
+    Fork,
+    /// The caller's stream waits for the transfers so far.
+    Join,
+}
+
+pub type Perform<'a> = &'a mut dyn FnMut(Action) -> Result<()>;
+
+impl Queued<'_> {
+    pub fn schedule(&self, perform: Perform<'_>) -> Result<()> {
+        if self.gathers() { self.schedule_gather(perform) } else { self.schedule_scatter(perform) }
+    }
+
+    /// Every workspace holds the whole of A, in which each rank first puts its own part.
+    fn schedule_gather(&self, perform: Perform<'_>) -> Result<()> {
+        let (Self { problem, input, depth, products, .. }, me) = (*self, self.me());
+        let has_peers = problem.size > 1;
+        let a = if has_peers { self.buffer(me) } else { input };
+        // BLAS then adds to the bias in f32, and rounds once.
+        for product in products.iter().filter(|product| product.bias != 0) {
+            let bias = Matrix { address: product.bias, pitch: 0 };
+            perform(Action::Copy(whole(bias, product.output, problem.rows, product.cols as _)))?;
+        }
+        if has_peers {
+            [Action::Copy(self.own_shard_into(a)), Action::Meet, Action::Fork]
+                .into_iter()
+                .try_for_each(&mut *perform)?;
+        }
+        for step in problem.steps() {
+            for member in step.members(me, problem.size).filter(|&member| member != me) {
+                perform(self.fetch_shard(member, &step))?;
+            }
+            if has_peers {
+                perform(Action::Join)?;
+            }
+            for rows in problem.rows_of(&step, me) {
+                for product in products {
+                    let c = (product.output.from(rows.start, 0), problem.dtype);
+                    let gemm = self.gemm(a, rows.clone(), product, c);
+                    perform(Action::Multiply(Gemm { accumulate: product.bias != 0, ..gemm }))?;
+                }
+            }
+        }
+        if let Some(gathered) = self.gathered {
+            perform(Action::Copy(whole(a, gathered, problem.rows, depth)))?;
+        }
+        if has_peers { perform(Action::Meet) } else { Ok(()) }
+    }
+
+    /// A workspace holds all of its rank's partials, and then each member's for its rank.
+    fn schedule_scatter(&self, perform: Perform<'_>) -> Result<()> {
+        let (Self { problem, input, products, .. }, me) = (*self, self.me());
+        let (partials, own, total) = (self.buffer(me), problem.shard(me), problem.sharding.total);
+        let slot = |member: usize| partials.from(problem.rows + member * problem.owned(me).0, 0);
+        let multiply =
+            |rows, c| Action::Multiply(self.gemm(input, rows, &products[0], (c, DType::F32)));
+        for step in problem.steps().filter(|step| !step.is_own()) {
+            for rows in problem.rows_of(&step, me) {
+                perform(multiply(rows.clone(), partials.from(rows.start, 0)))?;
+            }
+            perform(Action::Meet)?;
+            perform(Action::Fork)?;
+            for turn in step.turns.clone() {
+                let member = (me + problem.size - turn) % problem.size;
+                let from = self.buffer(member).from(step.span.start * total + own.start, 0);
+                let to = slot(member).from(step.span.start * own.len(), 0);
+                let sides = [every(total, from), every(own.len(), to)];
+                perform(Action::Transfer(sides, own.len() * partials.pitch, step.span.len()))?;
+            }
+        }
+        // This rank's own rows need not travel, and hide the last transfer.
+        for step in problem.steps().filter(Step::is_own) {
+            for (batch, rows) in problem.rows_of(&step, me).enumerate() {
+                perform(multiply(rows, slot(me).from(batch * own.len(), 0)))?;
+            }
+        }
+        [Action::Join, Action::Sum(slot(0)), Action::Meet].into_iter().try_for_each(perform)
+    }
+
+    fn own_shard_into(&self, a: Matrix) -> RowCopy {
+        let (problem, own) = (self.problem, self.problem.shard(self.me()));
+        let (rows, cols) = problem.owned(self.me());
+        if !problem.is_by_rows() {
+            return whole(self.input, a.from(0, own.start * problem.dtype.size()), rows, cols);
+        }
+        let gap = if problem.sharding.batches > 1 { problem.sharding.total - own.len() } else { 0 };
+        let dense = whole(self.input, a.from(own.start, 0), rows, cols);
+        RowCopy { run: own.len() as u32, gap: gap as u32, ..dense }
+    }
+
+    fn fetch_shard(&self, member: usize, step: &Step) -> Action {
+        let (problem, first) = (self.problem, step.span.start);
+        let (shard, total) = (problem.shard(member), problem.sharding.total);
+        let (pitch, element) = (problem.pitch(problem.cols), problem.dtype.size());
+        let sides = [member, self.me()].map(|holder| match self.buffer(holder) {
+            a if problem.is_by_rows() => every(total, a.from(first * total + shard.start, 0)),
+            a => every(1, a.from(first, shard.start * element)),
+        });
+        let bytes = shard.len() * if problem.is_by_rows() { pitch } else { element };
+        Action::Transfer(sides, bytes, step.span.len())
+    }
+
+    /// Some `rows` of `a` by the product's weights, into `c`.
+    fn gemm(
+        &self,
+        a: Matrix,
+        rows: Range<usize>,
+        product: &Product,
+        (c, c_dtype): (Matrix, DType),
+    ) -> Gemm {
+        let dtype = self.problem.dtype;
+        let strided = |Matrix { address, pitch }, dtype: DType| Strided {
+            address,
+            stride: pitch / dtype.size(),
+        };
+        Gemm {
+            m: rows.len(),
+            n: product.cols as usize,
+            k: self.depth,
+            dtype,
+            a: strided(a.from(rows.start, 0), dtype),
+            b: strided(product.weights, dtype),
+            b_transposed: product.is_transposed != 0,
+            c: strided(c, c_dtype),
+            c_dtype,
+            accumulate: false,
+        }
+    }
+}
+
+/// Runs that start this many `rows` apart.
+fn every(rows: usize, Matrix { address, pitch }: Matrix) -> Rows {
+    Rows { address, pitch: rows * pitch }
+}
+
+fn whole(from: Matrix, to: Matrix, rows: usize, cols: usize) -> RowCopy {
+    let (rows, cols) = (rows as u32, cols as u32);
+    RowCopy { from, to, first_row: 0, rows, cols, run: 0, gap: 0, unused: 0 }
+}
