@@ -5,7 +5,7 @@ use std::time::Duration;
 use symheap::{DType, Matmul, Product, Result, Stream, Team};
 
 use super::matrix::Matrix;
-use super::shape::{gap, stride};
+use super::shape::{Shape, gap, stride};
 use crate::check::bits::{Bits, poison, typed};
 use crate::check::memory::{Array, Form, Image, Memory};
 use crate::check::probe::Probe;
@@ -20,8 +20,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn sample(probe: &mut Probe) -> Self {
+    pub fn sample(probe: &mut Probe, shape: &Shape) -> Self {
         let (is_transposed, has_bias) = (probe.rng.bool(), probe.rng.bool());
+        let gap =
+            |probe: &mut Probe| if shape.is_aligned { probe.pick(&[0, 8]) } else { gap(probe) };
         Self { is_transposed, weight_gap: gap(probe), output_gap: gap(probe), has_bias }
     }
 }
@@ -120,7 +122,7 @@ fn make<T: Bits>(call: &Call, delay: Duration, mut memory: Memory) -> Result<Res
     match memory.form {
         Form::Blocking => arrays.call_blocking(call, &memory.team),
         Form::Started => arrays.call_started(call, &memory.team),
-        Form::Raw => arrays.call_raw(call, &memory.team),
+        Form::Raw => arrays.call_raw(call, &memory.team, memory.stream),
     }?;
     Ok(Results {
         input: arrays.input.image()?,
@@ -180,13 +182,13 @@ impl<T: Bits> Arrays<T> {
         Ok(())
     }
 
-    fn call_raw(&mut self, call: &Call, team: &Team) -> Result<()> {
+    fn call_raw(&mut self, call: &Call, team: &Team, stream: Stream) -> Result<()> {
         let mut products = Vec::new();
         for (factors, arrays) in call.products.iter().zip(&mut self.products) {
             let bias = arrays.bias.as_mut().map(Array::raw);
             products.push(factors.describe(arrays.weights.raw(), bias, arrays.output.raw()));
         }
-        let (matmul, input, stream) = (&call.matmul, self.input.raw(), Stream::DEFAULT);
+        let (matmul, input) = (&call.matmul, self.input.raw());
         let gathered = self.gathered.as_mut().map(Array::raw);
         // SAFETY: the arrays are apart, and ours alone for the call.
         unsafe {
@@ -198,6 +200,7 @@ impl<T: Bits> Arrays<T> {
                     team.matmul_reduce_scatter_raw(matmul, input, &products[0], stream)
                 }
             }
-        }
+        }?;
+        team.synchronize(stream)
     }
 }

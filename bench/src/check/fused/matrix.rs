@@ -109,11 +109,13 @@ impl Estimate {
     }
 
     /// The worst that adding the terms in f32 can do in any order, `(terms + 1) × 2^-24 × Σ|term|`,
-    /// and then one rounding to `dtype`.
+    /// and then one rounding to `dtype`. Tensor cores truncate their sums, which doubles the first
+    /// for 16-bit types.
     fn tolerance(&self, dtype: DType, cell: usize) -> f64 {
         const F16_SUBNORMAL_ROUNDING: f64 = 1.0 / (1 << 25) as f64;
         let rounding = |dtype| 0.5_f64.powi(fraction_bits(dtype) as i32 + 1);
-        let summing = (self.terms + 1) as f64 * rounding(DType::F32) * self.magnitudes[cell];
+        let each = rounding(DType::F32) * if dtype == DType::F32 { 1.0 } else { 2.0 };
+        let summing = (self.terms + 1) as f64 * each * self.magnitudes[cell];
         let floor = if dtype == DType::F16 { F16_SUBNORMAL_ROUNDING } else { 0.0 };
         summing + (rounding(dtype) * (self.sums[cell].abs() + summing)).max(floor)
     }

@@ -7,7 +7,7 @@ mod shape;
 use std::time::Duration;
 
 use fastrand::Rng;
-use symheap::{Axis, Matmul, Op, Result};
+use symheap::{Algorithm, Axis, DType, Error, Matmul, MemoryKind, Op, Result};
 
 use super::bits::to_float;
 use super::memory::Form;
@@ -20,32 +20,75 @@ use shape::{DTYPES, Scale, Shape, gap, stride, uneven};
 /// Changes the order in which shards arrive, which must not change the bits.
 const LATENESS: Duration = Duration::from_micros(500);
 
+/// Those of any team, and then the selector's choice.
+const ALGORITHMS: &[Option<Algorithm>] = &[Some(Algorithm::Pull), Some(Algorithm::Staged), None];
+
 pub fn all_gather_matmul(probe: &mut Probe, axis: Axis) -> Result<()> {
-    Shape::sweep(probe, axis).iter().try_for_each(|shape| gather(probe, shape))
+    Shape::sweep(probe, axis, ALGORITHMS).iter().try_for_each(|shape| gather(probe, shape))
 }
 
 pub fn matmul_reduce_scatter(probe: &mut Probe) -> Result<()> {
-    Shape::sweep(probe, Axis::Rows).iter().try_for_each(|shape| scatter(probe, shape))
+    Shape::sweep(probe, Axis::Rows, ALGORITHMS).iter().try_for_each(|shape| scatter(probe, shape))
+}
+
+pub fn tree_order(probe: &mut Probe) -> Result<()> {
+    Matmul::ALGORITHMS.iter().try_for_each(|&algorithm| tree_order_of(probe, algorithm))
+}
+
+/// A check of its own, as it is the one that fails where the vendor's BLAS is missing.
+pub fn copy_engine(probe: &mut Probe) -> Result<()> {
+    const ONLY: &[Option<Algorithm>] = &[Some(Algorithm::CopyEngine)];
+    if probe.team.memory_kind() == MemoryKind::Host {
+        probe.begin("on the host");
+        let matmul = Matmul::new(1, 1).algorithm(Algorithm::CopyEngine);
+        let alone = probe.team.subset([probe.me])?;
+        let refusal = alone.prepare_all_gather_matmul(&matmul, DType::F32);
+        probe.expect("a refusal", matches!(refusal, Err(Error::Argument { .. })), true);
+        return Ok(());
+    }
+    for axis in [Axis::Rows, Axis::K] {
+        Shape::sweep(probe, axis, ONLY).iter().try_for_each(|shape| gather(probe, shape))?;
+    }
+    Shape::sweep(probe, Axis::Rows, ONLY).iter().try_for_each(|shape| scatter(probe, shape))?;
+    tree_order_of(probe, Algorithm::CopyEngine)
+}
+
+/// A GPU has other kernels for products that fill it.
+pub fn wide_products(probe: &mut Probe) -> Result<()> {
+    let own = probe.gpu.as_ref().map_or(0, |gpu| gpu.driver().device().multiprocessors);
+    let mut multiprocessors = [own as u64];
+    probe.team.with_memory(MemoryKind::Host).all_reduce_in_place(&mut multiprocessors, Op::Max)?;
+    let (m, n, k) = (250, 72 * multiprocessors[0] as usize + 8, 72);
+    for dtype in DTYPES {
+        let drawn = Shape::sample(probe, dtype, Axis::Rows, Scale::Aligned);
+        let shape = Shape { algorithm: Some(Algorithm::Staged), m, n, k, shards: None, ..drawn };
+        gather_by(probe, &shape, 1)?;
+        scatter(probe, &shape)?;
+    }
+    Ok(())
 }
 
 /// With the identity as weights each local product is exact, and the sum must be a reduction's.
-pub fn tree_order(probe: &mut Probe) -> Result<()> {
+fn tree_order_of(probe: &mut Probe, algorithm: Algorithm) -> Result<()> {
     for dtype in DTYPES {
-        for &algorithm in Matmul::ALGORITHMS {
-            for has_bias in [false, true] {
-                let drawn = Shape::sample(probe, dtype, Axis::Rows, Scale::Ragged);
-                let shape = Shape { algorithm: Some(algorithm), k: drawn.n, batches: 1, ..drawn };
-                let layout = Layout { has_bias, output_gap: 0, ..Layout::sample(probe) };
-                sum_in_tree_order(probe, &shape, layout)?;
-            }
+        for has_bias in [false, true] {
+            let drawn = Shape::sample(probe, dtype, Axis::Rows, Scale::Ragged);
+            let shape = Shape { algorithm: Some(algorithm), k: drawn.n, batches: 1, ..drawn };
+            let layout = Layout { has_bias, output_gap: 0, ..Layout::sample(probe, &shape) };
+            sum_in_tree_order(probe, &shape, layout)?;
         }
     }
     Ok(())
 }
 
 fn gather(probe: &mut Probe, shape: &Shape) -> Result<()> {
+    let products = probe.pick(&[1, 1, 2, 3]);
+    gather_by(probe, shape, products)
+}
+
+fn gather_by(probe: &mut Probe, shape: &Shape, products: usize) -> Result<()> {
     let &Shape { dtype, m, n, k, batches, input_gap, .. } = shape;
-    let layouts: Vec<_> = (0..probe.pick(&[1, 1, 2, 3])).map(|_| Layout::sample(probe)).collect();
+    let layouts: Vec<_> = (0..products).map(|_| Layout::sample(probe, shape)).collect();
     let gathered_gap = probe.rng.bool().then(|| gap(probe));
     probe.begin(format_args!("{shape:?}, {layouts:?}, gathered with a gap of {gathered_gap:?}"));
     let (a, own) =
@@ -58,6 +101,7 @@ fn gather(probe: &mut Probe, shape: &Shape) -> Result<()> {
     for (index, layout) in layouts.into_iter().enumerate() {
         // Ranks, and the weights of one rank, need not agree on their columns.
         let n = n.div_ceil(1 + 3 * index) + if n > 0 { probe.me % 3 } else { 0 };
+        let n = if shape.is_aligned { n.next_multiple_of(8) } else { n };
         let weights = Matrix::random(&mut rng, dtype, k, n);
         let bias = layout.has_bias.then(|| Matrix::random(&mut rng, dtype, 1, n));
         let mut estimate = Estimate::new(a.rows, n);
@@ -88,9 +132,10 @@ fn gather(probe: &mut Probe, shape: &Shape) -> Result<()> {
 
 fn scatter(probe: &mut Probe, shape: &Shape) -> Result<()> {
     let &Shape { dtype, m, n, k, batches, input_gap, .. } = shape;
-    let (layout, seed) = (Layout::sample(probe), probe.rng.u64(..));
+    let (layout, seed) = (Layout::sample(probe, shape), probe.rng.u64(..));
     // Together the ranks have twice `k`, so that the reference costs the same for any team.
-    let depths = uneven(probe, 2 * k);
+    let unit = if shape.is_aligned { 8 } else { 1 };
+    let depths: Vec<_> = uneven(probe, 2 * k / unit).iter().map(|depth| depth * unit).collect();
     probe.begin(format_args!("{shape:?}, {layout:?}, each rank's k {depths:?}"));
     let operands = |rank: usize| {
         let mut rng = rank_rng(seed, rank);
@@ -146,13 +191,19 @@ fn call_twice(
     call: &Call,
     estimates: &[Estimate],
 ) -> Result<[Results; 2]> {
-    let first = call.make(probe.memory(shape.placement, Form::Blocking))?;
+    let (form, late) = (probe.pick(&Form::ALL), probe.rng.usize(..probe.size));
+    let mut memories = [Form::Blocking, form].map(|form| probe.memory(shape.placement, form));
+    // A BLAS may choose another kernel for another alignment.
+    if shape.algorithm == Some(Algorithm::CopyEngine) {
+        (memories[0].form, memories[0].rng) = (form, memories[1].rng.clone());
+    }
+    let [first, second] = memories;
+    let first = call.make(first)?;
     if shape.algorithm.is_some() {
         probe.expect("the algorithm that ran", probe.team.last_algorithm(), shape.algorithm);
     }
-    let (form, late) = (probe.pick(&Form::ALL), probe.rng.usize(..probe.size));
     let delay = if probe.me == late { LATENESS } else { Duration::ZERO };
-    let second = call.make_after(delay, probe.memory(shape.placement, form))?;
+    let second = call.make_after(delay, second)?;
 
     for (index, (estimate, factors)) in estimates.iter().zip(&call.products).enumerate() {
         let (role, output) = (format!("output {index}"), &first.outputs[index]);

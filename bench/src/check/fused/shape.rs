@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use symheap::{Algorithm, Axis, DType, Matmul};
+use symheap::{Algorithm, Axis, DType, Matmul, MemoryKind};
 
 use crate::check::memory::Placement;
 use crate::check::probe::Probe;
@@ -19,6 +19,8 @@ pub enum Scale {
     Ragged,
     /// Several blocks along K, and enough work to share among threads.
     Large,
+    /// Rows of whole 16-byte chunks, which a GPU reads by another path than any others.
+    Aligned,
 }
 
 #[derive(Debug)]
@@ -34,23 +36,28 @@ pub struct Shape {
     pub shards: Option<Vec<usize>>,
     pub input_gap: usize,
     pub placement: Placement,
+    /// Whether the weights are to have rows of whole chunks too.
+    pub is_aligned: bool,
 }
 
 impl Shape {
-    /// Every type and algorithm at every scale; the rest is drawn.
-    pub fn sweep(probe: &mut Probe, axis: Axis) -> Vec<Self> {
-        use Scale::{Empty, Large, Ragged, Tiny};
+    /// Every type and each of `algorithms` at every scale; the rest is drawn.
+    pub fn sweep(probe: &mut Probe, axis: Axis, algorithms: &[Option<Algorithm>]) -> Vec<Self> {
+        use Scale::{Aligned, Empty, Large, Ragged, Tiny};
+        // A GPU stages ordinary memory, and then treats it like any other.
+        let is_on_host = probe.team.memory_kind() == MemoryKind::Host;
         let mut shapes = Vec::new();
         for dtype in DTYPES {
-            for algorithm in Matmul::ALGORITHMS.iter().copied().map(Some).chain([None]) {
-                for placement in Placement::ALL {
-                    for scale in [Empty, Tiny, Ragged] {
+            for &algorithm in algorithms {
+                let named = algorithm.map(|_| [Aligned, Large]).into_iter().flatten();
+                for scale in [Empty, Tiny, Ragged].into_iter().chain(named) {
+                    let has_all = is_on_host && matches!(scale, Empty | Tiny | Ragged);
+                    for placement in Placement::ALL.into_iter().take(if has_all { 3 } else { 1 }) {
                         let drawn = Self::sample(probe, dtype, axis, scale);
+                        let placement = if has_all { placement } else { drawn.placement };
                         shapes.push(Self { algorithm, placement, ..drawn });
                     }
                 }
-                let large = algorithm.map(|_| Self::sample(probe, dtype, axis, Large));
-                shapes.extend(large.map(|drawn| Self { algorithm, ..drawn }));
             }
         }
         shapes
@@ -60,6 +67,7 @@ impl Shape {
         let ranges = match scale {
             Scale::Tiny => [1..6, 1..6, 1..6],
             Scale::Empty | Scale::Ragged => [7..50, 17..90, 9..130],
+            Scale::Aligned => [30..100, 5..12, 33..45],
             Scale::Large => [70..100, 100..135, 520..540],
         };
         let mut sides = ranges.map(|range| probe.rng.usize(range));
@@ -67,6 +75,8 @@ impl Shape {
             sides[probe.rng.usize(..3)] = 0;
         }
         let [m, n, k] = sides;
+        let is_aligned = matches!(scale, Scale::Aligned);
+        let (n, k) = if is_aligned { (8 * n, 8 * k) } else { (n, k) };
         let total = if axis == Axis::Rows { m } else { k };
         Self {
             dtype,
@@ -75,10 +85,15 @@ impl Shape {
             m,
             n,
             k,
-            batches: if matches!(scale, Scale::Large) { 1 } else { probe.pick(&[1, 1, 2, 3]) },
+            batches: match scale {
+                Scale::Large | Scale::Aligned => 1,
+                _ => probe.pick(&[1, 1, 2, 3]),
+            },
             shards: probe.rng.bool().then(|| uneven(probe, total)),
-            input_gap: gap(probe),
-            placement: probe.pick(&Placement::ALL),
+            input_gap: if is_aligned { probe.pick(&[0, 8]) } else { gap(probe) },
+            // Only its stand-in on a GPU is sure to start on a chunk.
+            placement: if is_aligned { Placement::Ordinary } else { probe.pick(&Placement::ALL) },
+            is_aligned,
         }
     }
 
