@@ -221,11 +221,38 @@ fn print_faults() {
     }
 }
 
-/// What [`print_faults`] prints with this variable set. `None` on real GPUs.
-fn faults_with(variable: &str, value: impl AsRef<std::ffi::OsStr>) -> Option<Vec<String>> {
+#[test]
+#[ignore = "another test runs it, with the calls logged"]
+fn reserve_and_multiply() {
+    for case in gpus().iter().map(Case::accumulating) {
+        case.gpu.blas().unwrap().reserve().unwrap();
+        drop(case.gpu.event().unwrap());
+        case.run().unwrap();
+        drop(case.gpu.event().unwrap());
+        case.check(1);
+    }
+}
+
+#[test]
+fn a_product_allocates_nothing_after_a_reservation() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    if faults_of("reserve_and_multiply", "DOUBLES_LOG", log.path()).is_some() {
+        let log = std::fs::read_to_string(log).unwrap();
+        let products: Vec<_> = log.split("EventCreate").skip(1).step_by(2).collect();
+        assert_eq!(products.len(), gpus().len(), "{log}");
+        assert!(products.iter().all(|it| it.contains("blas") && !it.contains("MemMap")), "{log}");
+    }
+}
+
+/// What an ignored test prints with this variable set. `None` on real GPUs.
+fn faults_of(
+    test: &str,
+    variable: &str,
+    value: impl AsRef<std::ffi::OsStr>,
+) -> Option<Vec<String>> {
     std::env::var_os("DOUBLES_BUILD")?;
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", "print_faults", "--ignored", "--nocapture"]).env(variable, value);
+    command.args(["--exact", test, "--ignored", "--nocapture"]).env(variable, value);
     let output = command.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let text = String::from_utf8(output.stdout).unwrap();
@@ -242,7 +269,7 @@ fn a_failed_call_is_reported_leaks_nothing_and_can_be_retried() {
     for symbol in tables.into_iter().flatten().flatten().map(|signature| signature.symbol) {
         if symbol.contains("blas")
             && !symbol.contains("estroy")
-            && let Some(faults) = faults_with("DOUBLES_FAIL", format!("{symbol}:1"))
+            && let Some(faults) = faults_of("print_faults", "DOUBLES_FAIL", format!("{symbol}:1"))
         {
             assert!(matches!(&faults[..], [one] if one.contains(&symbol)), "{symbol}: {faults:?}");
         }
@@ -266,7 +293,7 @@ fn a_missing_library_is_named_with_the_remedy_and_the_gpu_works_on() {
     for gpu in gpus() {
         link_all_but_blas(&Path::new(&build).join(gpu.name()), &libraries);
     }
-    let faults = faults_with("LD_LIBRARY_PATH", libraries).unwrap();
+    let faults = faults_of("print_faults", "LD_LIBRARY_PATH", libraries).unwrap();
     assert_eq!(faults.len(), 2 * gpus().len(), "{faults:?}");
     for fault in faults {
         assert!(fault.contains("was not found; install"), "{fault}");

@@ -10,7 +10,7 @@ use symheap_core::{Fault, Span};
 
 pub use product::{ColumnMajor, Columns, Gemm, Strided};
 pub use workspace::WORKSPACE_BYTES;
-use workspace::{Workspace, Workspaces};
+use workspace::Workspaces;
 
 use crate::{Failure, Gpu, Stream, lock};
 
@@ -66,6 +66,11 @@ pub struct Blas {
 }
 
 impl Blas {
+    /// Allocates now what this thread's next product on a new stream or graph would allocate.
+    pub fn reserve(&self) -> Result<(), Fault> {
+        self.loaded.workspaces.reserve(&self.gpu)
+    }
+
     /// Puts a product on `stream`, which may be being captured. It accumulates in full f32, and
     /// repeats bit for bit while shapes, strides and alignments (up to 16 bytes) stay the same.
     ///
@@ -86,7 +91,7 @@ impl Blas {
         let mut slot = lock(&slot);
         let workspace = &mut || match &*slot {
             Some(workspace) => Ok(workspace.address()),
-            None => Ok(slot.insert(Workspace::allocate(&self.gpu)?).address()),
+            None => Ok(slot.insert(self.loaded.workspaces.take(&self.gpu)?).address()),
         };
         // SAFETY: the caller's promise.
         let enqueue = || unsafe { self.loaded.api.multiply(&product, stream, workspace) };

@@ -32,12 +32,28 @@ type Slot = Arc<Mutex<Option<Workspace>>>;
 /// One for each queue that has needed it, kept until the GPU is closed. Sharing fewer would make
 /// streams wait for each other, and so deadlock with kernels that wait for peers.
 #[derive(Default)]
-pub(super) struct Workspaces(Mutex<HashMap<Queue, Slot>>);
+pub(super) struct Workspaces {
+    slots: Mutex<HashMap<Queue, Slot>>,
+    /// Each for the next new queue of a thread, since ranks may be threads.
+    spares: Mutex<HashMap<ThreadId, Workspace>>,
+}
 
 impl Workspaces {
     pub fn slot(&self, stream: Stream, capture: Option<u64>) -> Slot {
         let thread = (stream == PER_THREAD).then(|| std::thread::current().id());
-        lock(&self.0).entry(Queue { stream, capture, thread }).or_default().clone()
+        lock(&self.slots).entry(Queue { stream, capture, thread }).or_default().clone()
+    }
+
+    pub fn reserve(&self, gpu: &Gpu) -> Result<(), Fault> {
+        let spare = self.take(gpu)?;
+        lock(&self.spares).insert(std::thread::current().id(), spare);
+        Ok(())
+    }
+
+    /// This thread's spare, or a new one.
+    pub fn take(&self, gpu: &Gpu) -> Result<Workspace, Fault> {
+        let spare = lock(&self.spares).remove(&std::thread::current().id());
+        spare.map_or_else(|| Workspace::allocate(gpu), Ok)
     }
 }
 
@@ -49,7 +65,7 @@ pub(super) struct Workspace {
 }
 
 impl Workspace {
-    pub fn allocate(gpu: &Gpu) -> Result<Self, Fault> {
+    fn allocate(gpu: &Gpu) -> Result<Self, Fault> {
         let (context, format) = (gpu.context(), &gpu.shared.format);
         let bytes = WORKSPACE_BYTES.next_multiple_of(format.granularity);
         let location = Location { kind: sys::LOCATION_DEVICE, id: context.device };
