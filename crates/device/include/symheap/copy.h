@@ -22,6 +22,7 @@ template <class Unit>
 SYMHEAP_INLINE void copy_units(Unit *to, const Unit *from, u64 count, u64 thread, u64 threads) {
     constexpr u32 IN_FLIGHT = 4;
     u64 index = thread;
+#pragma unroll 1
     for (; index + (IN_FLIGHT - 1) * threads < count; index += IN_FLIGHT * threads) {
         Unit held[IN_FLIGHT];
 #pragma unroll
@@ -33,6 +34,7 @@ SYMHEAP_INLINE void copy_units(Unit *to, const Unit *from, u64 count, u64 thread
             to[index + turn * threads] = held[turn];
         }
     }
+#pragma unroll 1
     for (; index < count; index += threads) {
         to[index] = from[index];
     }
@@ -45,6 +47,7 @@ SYMHEAP_INLINE void copy_as(char *to, const char *from, u64 bytes, u64 thread, u
     head = head < bytes ? head : bytes;
     u64 units = (bytes - head) / sizeof(Unit), body = units * sizeof(Unit);
     copy_units((Unit *)(to + head), (const Unit *)(from + head), units, thread, threads);
+#pragma unroll 1
     for (u64 edge = thread * sizeof(Element); edge < bytes - body;
          edge += threads * sizeof(Element)) {
         u64 index = edge < head ? edge : edge + body;

@@ -1,7 +1,8 @@
 // The groups of threads that make an operation together.
 //
-// In each, `index` numbers the `size` threads. `sync` is a barrier after which they see each other's
-// writes; after `order`, a fence by any of them covers those too. `share` returns the first's value.
+// In each, `index` numbers the `size` threads. `sync` is a barrier after which they see each
+// other's writes; after `order`, a fence by any of them covers those too. `share` returns the value
+// that the first passes.
 #ifndef SYMHEAP_SCOPE_H
 #define SYMHEAP_SCOPE_H
 

@@ -8,7 +8,7 @@
 //   first_lane                  the 32 bits that the warp's first thread passes
 //   fence_system, fence_device
 //   load_relaxed, load_acquire, store_relaxed, store_release, fetch_add, exchange, compare_exchange
-//                               32 or 64 bits, seen by every GPU and the host; the last three relaxed
+//                               32 or 64 bits, seen by all GPUs and the host; the last 3 relaxed
 //   load_acquire_device, store_release_device, fetch_add_device
 //                               32 bits, within this GPU; the last acquires and releases
 //   float_from_half, half_from_float

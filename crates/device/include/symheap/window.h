@@ -123,7 +123,8 @@ template <class T> class Window {
                                    const Signal &signal) const;
 
     // Adds `value` to an element on a member, once for the scope. Returns what it held.
-    template <class Scope> SYMHEAP_INLINE T fetch_add(Scope scope, u32 on, u64 index, T value) const {
+    template <class Scope>
+    SYMHEAP_INLINE T fetch_add(Scope scope, u32 on, u64 index, T value) const {
         return update(scope, on, index, [&](Word *word) {
             return detail::fetch_add(word, Word(value));
         });
@@ -144,7 +145,7 @@ template <class T> class Window {
         });
     }
 
-    // Waits until an element on this rank meets a condition. Each thread's `found` gets the element.
+    // Waits until an element on this rank meets a condition. Each thread's `found` gets it.
     template <class Scope>
     [[nodiscard]] SYMHEAP_INLINE bool wait_until(Scope, u64 index, Until<T> until,
                                                  T *found = nullptr) const {
