@@ -36,10 +36,16 @@ impl Catalogue {
         Ok((bytes, Handle { descriptor: None, data }))
     }
 
-    pub(crate) fn add(&self, offset: usize, bytes: usize, handle: Handle) -> Result<(), Fault> {
+    /// The entry that lists a chunk. One of all zeros lists no bytes.
+    pub fn entry(bytes: usize, handle: Handle) -> Result<[u8; Self::ENTRY], Fault> {
         let mut entry = [0; Self::ENTRY];
         postcard::to_slice(&Granted { bytes, data: handle.data }, &mut entry)
             .map_err(|error| Fault::new("list a chunk for other hosts", error))?;
+        Ok(entry)
+    }
+
+    pub(crate) fn add(&self, offset: usize, bytes: usize, handle: Handle) -> Result<(), Fault> {
+        let entry = Self::entry(bytes, handle)?;
         let (from, to) = (entry.as_ptr() as usize, self.0.address() + Self::place(offset));
         // SAFETY: the block has a place for each chunk, which no peer reads before it has been
         // given an offset in that chunk.

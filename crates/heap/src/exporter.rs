@@ -3,9 +3,10 @@
 //! A thread answers, so that a peer can map a chunk at any time, whatever the owner is doing and
 //! whichever team made the heap grow.
 
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use rustix::net::{Shutdown, SocketAddrUnix, getsockname, shutdown, sockopt};
@@ -13,7 +14,7 @@ use rustix::process::getuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use symheap_bootstrap::Liveness;
-use symheap_core::{Context, Fault};
+use symheap_core::{Context, Fault, Handle};
 
 use crate::Heap;
 use crate::wire::{self, Granted, Reply, Request, Wanted};
@@ -39,6 +40,30 @@ struct Server {
     socket: OwnedFd,
     door: Door,
     stopping: AtomicBool,
+    offers: Mutex<HashMap<u64, Export>>,
+    offers_made: AtomicU64,
+}
+
+/// Gives the length and a handle of the chunk that starts at an offset.
+pub type Export = Box<dyn Fn(usize) -> Result<(usize, Handle), Fault> + Send>;
+
+/// Memory outside the heap, which peers can ask for until this is dropped.
+pub struct Offer {
+    server: Arc<Server>,
+    number: u64,
+}
+
+impl Offer {
+    /// What peers ask for it by.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        self.server.offers().remove(&self.number);
+    }
 }
 
 impl Exporter {
@@ -51,7 +76,8 @@ impl Exporter {
         getrandom(&mut token, GetRandomFlags::empty()).action(ACTION)?;
         let name = address.abstract_name().unwrap_or_default().to_vec();
         let door = Door { name, token: u128::from_ne_bytes(token) };
-        let server = Arc::new(Server { heap, socket, door, stopping: AtomicBool::new(false) });
+        let (stopping, offers, offers_made) = Default::default();
+        let server = Arc::new(Server { heap, socket, door, stopping, offers, offers_made });
         let serving = server.clone();
         let builder = std::thread::Builder::new().name("symheap-export".into());
         let thread = builder.spawn(move || serving.run()).action(ACTION)?;
@@ -61,6 +87,13 @@ impl Exporter {
     /// How peers reach it.
     pub fn door(&self) -> &Door {
         &self.server.door
+    }
+
+    /// Serves other chunks than the heap's too.
+    pub fn offer(&self, export: Export) -> Offer {
+        let number = self.server.offers_made.fetch_add(1, Ordering::Relaxed);
+        self.server.offers().insert(number, export);
+        Offer { server: self.server.clone(), number }
     }
 }
 
@@ -101,12 +134,18 @@ impl Server {
     }
 
     fn grant(&self, wanted: Wanted) -> Result<(Granted, Option<OwnedFd>), Fault> {
-        match wanted {
-            Wanted::Process => Ok((Granted::default(), Some(Liveness::own_handle()?))),
-            Wanted::Chunk { offset } => {
-                let (bytes, handle) = self.heap.export(offset)?;
-                Ok((Granted { bytes, data: handle.data }, handle.descriptor))
+        let (bytes, handle) = match wanted {
+            Wanted::Process => return Ok((Granted::default(), Some(Liveness::own_handle()?))),
+            Wanted::Chunk { offset } => self.heap.export(offset)?,
+            Wanted::Offered { number, offset } => {
+                let withdrawn = || Fault::new("share its memory", "it has given up the call");
+                self.offers().get(&number).ok_or_else(withdrawn)?(offset)?
             }
-        }
+        };
+        Ok((Granted { bytes, data: handle.data }, handle.descriptor))
+    }
+
+    fn offers(&self) -> MutexGuard<'_, HashMap<u64, Export>> {
+        self.offers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -14,6 +14,6 @@ mod reservation;
 mod wire;
 
 pub use catalogue::Catalogue;
-pub use exporter::{Door, Exporter};
+pub use exporter::{Door, Export, Exporter, Offer};
 pub use heap::{Block, Heap};
 pub use peer::{Chunks, PeerHeap, fetch_process};

@@ -90,7 +90,7 @@ pub fn fetch_process(
     liveness: &Arc<Liveness>,
     deadline: Deadline,
 ) -> Result<bool> {
-    let client = Client { rank, peer, door: door.clone(), liveness: liveness.clone() };
+    let client = Client { rank, peer, door: door.clone(), liveness: liveness.clone(), offer: None };
     let process = client.ask(Wanted::Process, deadline)?.and_then(|(_, process)| process);
     Ok(process.map(|process| liveness.watch(peer, process)).is_some())
 }
@@ -100,18 +100,31 @@ struct Client {
     peer: Rank,
     door: Door,
     liveness: Arc<Liveness>,
+    /// `None` for the heap.
+    offer: Option<u64>,
 }
 
 impl Door {
     /// The chunks of `peer`, whose door this is, for `rank`.
     pub fn chunks(&self, rank: Rank, peer: Rank, liveness: Arc<Liveness>) -> Box<dyn Chunks> {
-        Box::new(Client { rank, peer, door: self.clone(), liveness })
+        Box::new(Client { rank, peer, door: self.clone(), liveness, offer: None })
+    }
+
+    /// As `chunks`, for those of the peer's [`Offer`](crate::Offer) with this `number`.
+    pub fn offered(
+        &self,
+        (rank, peer): (Rank, Rank),
+        number: u64,
+        liveness: Arc<Liveness>,
+    ) -> Box<dyn Chunks> {
+        Box::new(Client { rank, peer, door: self.clone(), liveness, offer: Some(number) })
     }
 }
 
 impl Chunks for Client {
     fn fetch(&self, offset: usize, deadline: Deadline) -> Result<(usize, Handle)> {
-        let reply = self.ask(Wanted::Chunk { offset }, deadline)?;
+        let offered = |number| Wanted::Offered { number, offset };
+        let reply = self.ask(self.offer.map_or(Wanted::Chunk { offset }, offered), deadline)?;
         let (granted, descriptor) = reply.ok_or_else(|| self.gone())?;
         Ok((granted.bytes, Handle { descriptor, data: granted.data }))
     }

@@ -26,6 +26,7 @@ pub struct Request {
 pub enum Wanted {
     Process,
     Chunk { offset: usize },
+    Offered { number: u64, offset: usize },
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -28,9 +28,11 @@ pub struct DeviceCard {
 
 /// The GPU heaps that a rank reaches.
 pub struct DeviceLanes {
-    host: Arc<Lanes>,
+    pub(crate) host: Arc<Lanes>,
     heap: Arc<Heap>,
-    exporter: Exporter,
+    pub(crate) exporter: Exporter,
+    /// Each rank's.
+    pub(crate) doors: Vec<Door>,
     catalogue: Option<usize>,
     /// A word for each rank. Ours holds a nonce, which each peer that maps us copies to its own.
     guest_book: Block,
@@ -58,6 +60,7 @@ impl DeviceLanes {
             catalogue: catalogue_at,
             guest_book: heap.allocate(size * WORD, size * WORD)?,
             nonce: RandomState::new().hash_one(heap.base()) | 1,
+            doors: Vec::new(),
             peers: Vec::new(),
             mapped_by: (0..size).map(|_| AtomicUsize::new(0)).collect(),
             host,
@@ -90,6 +93,7 @@ impl DeviceLanes {
                 Some(reason) => Ok(Err(reason)),
                 None => self.try_to_map(peer, card, deadline),
             });
+            self.doors.push(card.door.clone());
             self.peers.push(tried.transpose()?);
         }
         Ok(())

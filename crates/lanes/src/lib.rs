@@ -3,6 +3,7 @@
 //! Internal: use the `symheap` crate.
 
 mod device;
+mod external;
 mod lanes;
 mod lease;
 mod linked;
@@ -10,6 +11,7 @@ mod mapped;
 mod nameplate;
 
 pub use device::{DeviceCard, DeviceLanes};
+pub use external::{Entry, Offered};
 pub use lanes::{Card, Fate, Lanes};
 pub use lease::{Lease, Terms};
 pub use mapped::{copy_shared, perform, word_at};

@@ -22,6 +22,8 @@
 //! | reduce, gather, scatter or exchange | [`Team::all_reduce`] and its kin, or any [`Collective`] |
 //! | spare collectives a copy | a [`Buffer`] from [`Team::allocate`] |
 //! | put, get, signal or count on another rank | a [`Window`] from [`Team::window`] |
+//! | do that in your own kernel | [`Gpu::compile`] or [`device_header`], and [`Window::kernel_argument`] |
+//! | share a framework's tensor with no copy | [`Team::register`] |
 //! | send and receive | [`Team::send`], [`Team::receive`] |
 //! | multiply sharded matrices | [`Team::all_gather_matmul`], [`Team::matmul_reduce_scatter`] |
 //! | work with some of the ranks | [`Team::split`], [`Team::subset`] |
@@ -65,12 +67,15 @@ pub use buffer::{Buffer, Part, PartMut};
 pub use collective::Collective;
 pub use config::{Config, DriverChoice, LinkChoice};
 pub use element::{Atomic, Element};
-pub use gpu::{DeviceMemory, Gpu, Graph, OwnedStream};
+pub use gpu::{
+    Argument, DeviceMemory, Gpu, Graph, Grid, Kernel, Module, OwnedStream, TeamArgument,
+    WindowArgument, device_header,
+};
 pub use matmul::{GatherOperands, Matmul, Product};
 pub use operand::{Input, Output};
 pub use pending::{Failed, Pending};
 pub use raw::{RawSlice, Stream};
-pub use team::{Allocation, Envelope, Received, Team};
+pub use team::{Allocation, Envelope, Grouped, Received, Team};
 pub use window::{Runs, Signal, Until, Window};
 pub use world::World;
 

@@ -13,6 +13,11 @@ pub fn ring() -> Command {
     command(&PROGRAM)
 }
 
+pub fn kernel_ring() -> Command {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| build("kernel_ring"));
+    command(&PROGRAM)
+}
+
 pub fn gpt2_mlp() -> Command {
     static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| build("gpt2_mlp"));
     command(&PROGRAM)

@@ -9,8 +9,8 @@ use symheap_gpu::Exportable;
 use super::Gpu;
 use crate::Element;
 
-/// Uninitialised bytes on a rank's GPU, which other ranks can be given access to. It suits a
-/// framework's memory pool: allocating and dropping it involve no other rank.
+/// Uninitialised bytes on a rank's GPU, which a team can [register](crate::Team::register). It
+/// suits a framework's memory pool: allocating and dropping it involve no other rank.
 pub struct DeviceMemory {
     gpu: Gpu,
     memory: Exportable,

@@ -1,5 +1,7 @@
-//! A rank's GPU, for programs that have no framework to give them streams, memory and graphs.
+//! A rank's GPU, for programs that have no framework to give them streams, memory, graphs and a
+//! compiler.
 
+mod kernel;
 mod memory;
 
 use std::fmt;
@@ -10,6 +12,7 @@ use symheap_core::{Error, Fault, Rank, Result};
 
 use crate::Stream;
 
+pub use kernel::{Argument, Grid, Kernel, Module, TeamArgument, WindowArgument, device_header};
 pub use memory::DeviceMemory;
 
 /// The GPU of a rank, from [`World::gpu`](crate::World::gpu). Any thread may use it.

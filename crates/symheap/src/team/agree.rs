@@ -31,7 +31,7 @@ impl Team {
         Err(decode_error(self.group().rank_of(failed), &records[failed]))
     }
 
-    fn gather_plain<T: bytemuck::Pod>(
+    pub(super) fn gather_plain<T: bytemuck::Pod>(
         &self,
         session: &mut Session,
         kind: Kind,

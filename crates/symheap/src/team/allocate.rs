@@ -10,12 +10,12 @@ use symheap_ops::{Kind, Session};
 
 use super::Team;
 use super::agree::Words;
-use crate::window::Backing;
+use crate::window::{Backing, Hold};
 use crate::{Buffer, DeviceInfo, Element, Window};
 
 mod sealed {
     pub trait Placed {
-        fn heap_offset(&self) -> usize;
+        fn free_on(self, team: &super::Team) -> super::Result<()>;
     }
 }
 
@@ -25,18 +25,25 @@ pub trait Allocation: sealed::Placed {}
 impl<A: sealed::Placed> Allocation for A {}
 
 impl<T: Element> sealed::Placed for Buffer<T> {
-    fn heap_offset(&self) -> usize {
-        self.offset()
+    fn free_on(self, team: &Team) -> Result<()> {
+        team.drop_together(&mut team.turn()?.session, Ok([self.offset() as u64, 0, 0]), self)
     }
 }
 
 impl<T: Element> sealed::Placed for Window<T> {
-    fn heap_offset(&self) -> usize {
-        self.offset()
+    fn free_on(self, team: &Team) -> Result<()> {
+        if !matches!(self.backing().hold, Hold::Heap { .. }) {
+            return team.unregister(self);
+        }
+        team.drop_together(&mut team.turn()?.session, Ok([self.offset() as u64, 0, 0]), self)
     }
 }
 
-const USES: [&str; 4] = ["a buffer", "a window", "a buffer on a GPU", "a window on a GPU"];
+const USES: [&str; 5] =
+    ["a buffer", "a window", "a buffer on a GPU", "a window on a GPU", "registered memory"];
+
+/// The index of that use.
+pub(super) const REGISTERED: u64 = 4;
 
 /// Allocation
 impl Team {
@@ -82,7 +89,8 @@ impl Team {
             (terms.block().address(), terms.block().offset(), on_device?);
         // SAFETY: these are the members' words for this window, and we have reached them.
         let lease = unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), members) };
-        Ok(Window::new(self.clone(), Backing { address, offset, device, _lease: lease }, len))
+        let hold = Hold::Heap { _lease: lease };
+        Ok(Window::new(self.clone(), Backing { address, offset, device, hold }, len))
     }
 
     /// The window that has `bytes` at each member's address.
@@ -100,16 +108,46 @@ impl Team {
     /// Drops an allocation, and checks that every member drops the same one.
     ///
     /// Dropping it without this call is just as safe. After this call, though, its memory is known
-    /// to be free for the next allocation, unless a window has another handle.
+    /// to be free for the next allocation, unless a window has another handle. Registered memory is
+    /// [unregistered](Self::unregister).
     pub fn free(&self, allocation: impl Allocation) -> Result<()> {
-        let session = &mut self.turn()?.session;
-        let offset = allocation.heap_offset() as u64;
+        allocation.free_on(self)
+    }
+
+    /// Drops `allocation`, and checks that all do so with the same heap offset and region.
+    pub(super) fn drop_together(
+        &self,
+        session: &mut Session,
+        identity: Result<Words>,
+        allocation: impl Sized,
+    ) -> Result<()> {
         drop(allocation);
-        let all = self.agree(session, Kind::Free, Ok([offset, 0, 0]))?;
+        let all = self.agree(session, Kind::Free, identity)?;
+        let region = |row| match row {
+            0 => "the heap".to_owned(),
+            _ => format!("registration {row}"),
+        };
         self.expect_equal(
             Kind::Free,
             &all,
-            [("block", &|offset| format!("the one at offset {offset}"))],
+            [("block", &|offset| format!("the one at offset {offset}")), ("memory", &region)],
+        )
+    }
+
+    /// Checks that all members ask for the same type, bytes and use.
+    pub(super) fn agree_on_request(
+        &self,
+        session: &mut Session,
+        ours: Result<Words>,
+    ) -> Result<()> {
+        self.expect_equal(
+            Kind::Allocate,
+            &self.agree(session, Kind::Allocate, ours)?,
+            [
+                ("dtype", &|dtype| DType::ALL[dtype as usize].to_string()),
+                ("size", &|bytes| format!("{bytes} bytes")),
+                ("use", &|usage| USES[usage as usize].to_owned()),
+            ],
         )
     }
 
@@ -123,20 +161,7 @@ impl Team {
     ) -> Result<(Block, usize)> {
         let bytes = len.saturating_mul(dtype.size());
         let usage = u64::from(is_window) + 2 * u64::from(self.memory == MemoryKind::Device);
-        let requests = self.agree(
-            session,
-            Kind::Allocate,
-            self.heap().map(|_| [dtype as u64, bytes as u64, usage]),
-        )?;
-        self.expect_equal(
-            Kind::Allocate,
-            &requests,
-            [
-                ("dtype", &|dtype| DType::ALL[dtype as usize].to_string()),
-                ("size", &|bytes| format!("{bytes} bytes")),
-                ("use", &|usage| USES[usage as usize].to_owned()),
-            ],
-        )?;
+        self.agree_on_request(session, self.heap().map(|_| [dtype as u64, bytes as u64, usage]))?;
         // Only now is it certain that we know what the members dropped before this call.
         self.lanes().reclaim();
         let mut lowest = 0;

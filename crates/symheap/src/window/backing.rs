@@ -1,7 +1,7 @@
 //! The memory behind a window, and what keeps it in place.
 
 use symheap_lanes::Lease;
-use symheap_ops::device::DeviceWindow;
+use symheap_ops::device::{DeviceWindow, Registration};
 
 pub(crate) struct Backing {
     /// Of this rank's elements.
@@ -10,12 +10,15 @@ pub(crate) struct Backing {
     pub offset: usize,
     /// `None` in host memory.
     pub device: Option<DeviceWindow>,
-    pub _lease: Lease,
+    pub hold: Hold,
 }
 
-impl Backing {
-    #[inline]
-    pub fn is_registered(&self) -> bool {
-        false
-    }
+pub(crate) enum Hold {
+    Heap {
+        _lease: Lease,
+    },
+    /// The caller's device memory.
+    Region(Registration),
+    /// The caller's host memory, in a team of one.
+    Alias,
 }

@@ -17,13 +17,13 @@ use symheap_ops::{Awaited, Wait};
 
 use crate::{Element, Pending, RawSlice, Stream, Team};
 
-pub(crate) use backing::Backing;
+pub(crate) use backing::{Backing, Hold};
 pub use runs::Runs;
 pub use transfer::Signal;
 pub use until::Until;
 
-/// Elements on the symmetric heap that any member of the team can read and write, on any member,
-/// without that member's help.
+/// Elements on the symmetric heap, or in [registered](Team::register) memory, that any member of the
+/// team can read and write, on any member, without that member's help.
 ///
 /// Since a peer may write at any time, a window is reached by copies, atomics and signals, not by
 /// slices. Accesses that race give a mix of old and new bytes; order them with
@@ -64,6 +64,14 @@ impl<T: Element> Window<T> {
     /// The backing has `len` elements on every member.
     pub(crate) fn new(team: Team, backing: Backing, len: usize) -> Self {
         Self { backing: Arc::new(backing), team, len, element: PhantomData }
+    }
+
+    pub(crate) fn backing(&self) -> &Backing {
+        &self.backing
+    }
+
+    pub(crate) fn is_last_handle(&self) -> bool {
+        Arc::strong_count(&self.backing) == 1
     }
 
     /// The number of elements on each member.
@@ -145,6 +153,7 @@ impl<T: Element> Window<T> {
         let team = &self.team;
         if let Some(device) = &self.backing.device {
             team.lanes().heap().check_not_forked()?;
+            local.map_or(Ok(()), |local| team.expect_same_vendor(operation, local))?;
             let (stream, timeout) = (stream.map(Stream::on_gpu), team.timeout());
             return Ok(Some((device, Errand { operation, stream, timeout })));
         }
@@ -182,7 +191,7 @@ impl<T: Element> Window<T> {
     ) -> Result<Option<InFlight>> {
         // SAFETY: passed on to the caller. Host memory is registered only in a team of one.
         unsafe {
-            if self.backing.is_registered() {
+            if matches!(self.backing.hold, Hold::Alias) {
                 symheap_lanes::perform(request, self.backing.address + remote.offset);
                 return Ok(None);
             }
@@ -230,17 +239,17 @@ impl Team {
     /// Orders this rank's one-sided operations: to any one member, those made or started before the
     /// fence take effect before those after it.
     ///
-    /// For that it waits for the raw calls that are queued on a GPU, outside graphs. Those on one
-    /// stream are in order without it.
+    /// Raw calls on a GPU are ordered by their streams alone.
     pub fn fence(&self) -> Result<()> {
         // Links keep that order anyway.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        self.status()?;
-        self.device_if_any().map_or(Ok(()), |device| device.quiet(self.timeout()))
+        self.status()
     }
 
     /// Waits until the one-sided operations that this rank has started on the team's windows have
-    /// taken effect. The blocking forms have by the time they return. A graph's are not waited for.
+    /// taken effect. The blocking forms have by the time they return.
+    ///
+    /// For raw calls on a GPU, [`synchronize`](Self::synchronize) their stream.
     pub fn quiet(&self) -> Result<()> {
         self.fence()?;
         (0..self.size()).try_for_each(|member| {

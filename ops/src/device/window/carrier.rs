@@ -1,15 +1,12 @@
-//! Gets one-sided work onto a stream, and knows when it has run.
+//! The kernels and the streams that carry one-sided operations out.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::ThreadId;
-use std::time::Duration;
 
-use symheap_core::{Fault, Result};
-use symheap_gpu::{Event, Gpu, Kernel, OwnedStream, Pinned, Stream};
+use symheap_core::{Error, Fault, Result};
+use symheap_gpu::{Gpu, Kernel, OwnedStream, Pinned, Stream};
 
 use super::{DeviceWindow, Errand};
 use crate::device::{DeviceTeam, Program};
-use crate::group::{Awaited, Wait};
 
 /// What the windows of a team share.
 pub struct Carrier {
@@ -19,7 +16,6 @@ pub struct Carrier {
     /// For each member.
     pub(super) has_atomics: Vec<bool>,
     idle: Mutex<Vec<Courier>>,
-    marks: Mutex<Vec<Arc<Mark>>>,
 }
 
 /// What one thread needs to wait for an operation. Nothing on its stream ever waits for a peer.
@@ -27,13 +23,6 @@ struct Courier {
     stream: OwnedStream,
     /// Takes a word from the device.
     slot: Pinned,
-}
-
-/// The end of the last operation on a caller's stream.
-struct Mark {
-    /// A vendor's handle for "this thread's stream" is the same in all threads.
-    stream: (Stream, ThreadId),
-    event: Event,
 }
 
 impl Courier {
@@ -57,55 +46,15 @@ impl Carrier {
             wait_until: team.kernel(&program, "symheap_wait_until")?,
             has_atomics: gpus.map(has_atomics).collect::<Result<_, _>>().map_err(team.blame())?,
             idle: Mutex::new(vec![Courier::new(gpu).map_err(team.blame())?]),
-            marks: Mutex::default(),
         })
-    }
-
-    fn mark(&self, gpu: &Arc<Gpu>, stream: Stream) -> Result<(), Fault> {
-        let (mut marks, key) = (lock(&self.marks), (stream, std::thread::current().id()));
-        if let Some(mark) = marks.iter().find(|mark| mark.stream == key) {
-            return gpu.record(&mark.event, stream, false);
-        }
-        marks.retain(|mark| gpu.has_happened(&mark.event) != Ok(true));
-        let event = gpu.event()?;
-        gpu.record(&event, stream, false)?;
-        marks.push(Mark { stream: key, event }.into());
-        Ok(())
-    }
-
-    pub(super) fn quiet(&self, team: &DeviceTeam, timeout: Duration) -> Result<()> {
-        let marks = lock(&self.marks).clone();
-        marks.iter().try_for_each(|mark| team.wait_for(&mark.event, "quiet", timeout))
-    }
-}
-
-impl DeviceTeam {
-    /// Waits until `event` has happened, or else fails the team.
-    pub(crate) fn wait_for(
-        &self,
-        event: &Event,
-        operation: &'static str,
-        timeout: Duration,
-    ) -> Result<()> {
-        let wait = Wait { operation, awaited: Awaited::Member(self.group.me()), timeout };
-        let waited = self.group.wait(wait, || self.gpu().has_happened(event).map_err(self.blame()));
-        waited.map_err(|error| self.group.fail(error)).and_then(|()| self.check())
     }
 }
 
 impl DeviceWindow {
-    /// Has `queue` put work on the caller's `stream`, and returns at once.
-    pub(super) fn leave_on(
-        &self,
-        stream: Stream,
-        queue: impl FnOnce(Stream) -> Result<(), Fault>,
-    ) -> Result<()> {
-        let gpu = self.team.gpu();
-        let queued = gpu.capture_id(stream).and_then(|capture| {
-            queue(stream)?;
-            capture.map_or_else(|| self.carrier.mark(gpu, stream), |_| Ok(()))
-        });
-        queued.map_err(|fault| self.team.group.fail(self.team.blame()(fault)))
+    /// Fails the team, since part of an operation may have taken effect.
+    #[cold]
+    pub(super) fn fail(&self, fault: Fault) -> Error {
+        self.team.group.fail(self.team.blame()(fault))
     }
 
     /// Has `queue` put work on the errand's stream, and waits for it. Returns the word that the
@@ -129,7 +78,7 @@ impl DeviceWindow {
         };
         // Copies of ordinary memory wait, which another stream's capture would otherwise forbid.
         let word = gpu.with_context(run).and_then(|ran| ran);
-        let word = word.map_err(|fault| team.group.fail(team.blame()(fault)))?;
+        let word = word.map_err(|fault| self.fail(fault))?;
         errand.stream.map_or(Ok(()), |stream| team.synchronize(stream, errand.timeout))?;
         Ok(word)
     }

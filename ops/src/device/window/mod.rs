@@ -120,11 +120,6 @@ impl DeviceTeam {
         TeamView { state: self.state(), timeout: self.ticks(timeout), me, size }
     }
 
-    /// Waits for the one-sided operations that have been queued on callers' streams.
-    pub fn quiet(&self, timeout: Duration) -> Result<()> {
-        self.carrier.get().map_or(Ok(()), |carrier| carrier.quiet(self, timeout))
-    }
-
     pub(super) fn lack_of_atomics(&self, operation: &str, member: usize) -> Error {
         let (rank, peer) = (self.group.lanes().rank(), self.group.rank_of(member));
         Error::Unavailable {

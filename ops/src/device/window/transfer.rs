@@ -85,7 +85,7 @@ impl DeviceWindow {
         // SAFETY: passed on to the caller.
         let queue = |stream| unsafe { self.queue(errand, &transfer, reached.is_some(), stream) };
         match errand.stream.filter(|_| reached.is_some()) {
-            Some(stream) => self.leave_on(stream, queue),
+            Some(stream) => queue(stream).map_err(|fault| self.fail(fault)),
             None => {
                 self.carry_out(errand, |stream, _| queue(stream))?;
                 // After a kernel has given up, the signal is held back.

@@ -120,7 +120,7 @@ impl DeviceWindow {
         if let Some(stream) = errand.stream {
             let reached = if result == 0 { Some(0) } else { self.reach(errand, result)? };
             if let Some(result) = reached {
-                return self.leave_on(stream, |stream| queue(stream, result));
+                return queue(stream, result).map_err(|fault| self.fail(fault));
             }
         }
         let word = self.carry_out(errand, |stream, slot| queue(stream, slot.device()))?;
