@@ -45,13 +45,13 @@ pub fn parse_ranks(text: &str) -> Result<usize, String> {
 }
 
 /// Runs `command` on every rank, and gives those that failed, the first failure first.
-pub fn run(launcher: &Launcher, command: impl Fn() -> Command) -> Result<Vec<Failed>, Stop> {
+pub fn run(launcher: &Launcher, command: impl Fn(Rank) -> Command) -> Result<Vec<Failed>, Stop> {
     // Caught from before the first rank starts, so that none is lost.
     let passed = [SIGINT, SIGTERM].into_iter().chain((!ignores_hangups()).then_some(SIGHUP));
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(passed)
         .map_err(|error| Stop::Local(format!("cannot catch signals for the ranks: {error}")))?;
     let job = launcher.spawn(|rank| {
-        let mut command = command();
+        let mut command = command(rank);
         command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
         command
     })?;

@@ -51,6 +51,7 @@ impl Ranks {
     ) -> Result<u8, Stop> {
         let (ranks, config) = (self.ranks.unwrap_or(DEFAULT_RANKS), invocation.settings.config());
         if invocation.threaded {
+            accepts(ranks)?;
             let rank = |world: World| Ok(conclude(&world, main(&world), Duration::ZERO));
             return Ok(World::threads(ranks, config, rank)?.into_iter().max().unwrap_or(SUCCESS));
         } else if !World::is_launched()? {
@@ -81,17 +82,24 @@ impl Ranks {
         let trial = invocation.settings.config().alone();
         // Otherwise every rank would report a bad setting.
         let driver = World::join(if names_a_device { trial } else { trial.device(0) })?.driver();
-        let threaded = match (self.ranks_as, driver.parse()) {
-            (Form::Auto, Ok(_)) if names_a_device => ranks > 1,
-            (Form::Auto, Ok(vendor)) => ranks > gpus::visible(vendor)?.len(),
-            (form, _) => form == Form::Threads,
+        let gpus = match driver.parse() {
+            Ok(_) if names_a_device => Some(1),
+            Ok(vendor) => Some(gpus::visible(vendor)?.len()),
+            Err(_) => None,
+        };
+        let too_few = gpus.filter(|gpus| (1..ranks).contains(gpus));
+        let threaded = match self.ranks_as {
+            Form::Auto => too_few.is_some(),
+            form => form == Form::Threads,
         };
         // Threads too get a new process, since a driver reads its variables when it starts.
         let launcher = Launcher::new(if threaded { 1 } else { ranks }).bind_cores(true);
-        let failed = job::run(&launcher, || {
+        let failed = job::run(&launcher, |rank| {
             let mut command = invocation.program.command();
             if threaded {
                 command.arg("--threaded").envs(HARDWARE_QUEUES);
+            } else if let Some(gpus) = too_few.filter(|_| !names_a_device) {
+                command.env("SYMHEAP_DEVICE", (rank.index() % gpus).to_string());
             }
             command.args(&invocation.arguments);
             command

@@ -48,7 +48,7 @@ pub fn main(args: &Args, settings: Settings) -> Result<u8, Stop> {
         .port(args.port.unwrap_or(0))
         .keep_going(args.keep_going)
         .bind_cores(args.bind);
-    let failed = job::run(&launcher, || {
+    let failed = job::run(&launcher, |_| {
         let mut command = Command::new(&args.command[0]);
         command.args(&args.command[1..]).envs(settings.variables());
         command

@@ -56,12 +56,20 @@ pub fn drivers() -> Vec<Finding> {
     };
     let finding = |(choice, trial): (_, Result<_, _>)| {
         let detail = trial.map(|driver| match choice {
-            DriverChoice::Auto => format!("picks {driver}, {why}"),
+            DriverChoice::Auto => format!("picks {driver}, {why}{}", caveat(driver)),
             _ => "a world of one joined with it".to_owned(),
         });
         Finding::new(Kind::Driver, choice, detail)
     };
     trials.into_iter().map(finding).collect()
+}
+
+/// The trials name the first GPU, which a program may not.
+fn caveat(picked: &str) -> String {
+    let as_a_program = |driver| join(isolated(Some("SYMHEAP_DEVICE")).driver(driver)).err();
+    let obstacle =
+        picked.parse().ok().filter(|&it| it != DriverChoice::Host).and_then(as_a_program);
+    obstacle.map_or_else(String::new, |why| format!("; but host with no launcher, since {why}"))
 }
 
 pub fn on_gpu(device: &Device) -> Result<World, String> {

@@ -1,11 +1,13 @@
 //! What `symheap bench` measures and prints.
 
 use std::collections::BTreeSet;
+use std::fs;
 
+use rustix::process::Signal;
 use serde_json::Value;
 use symheap::{DType, Op};
 
-use crate::support::{Ended, succeed, symheap};
+use crate::support::{Ended, first_lines, signal, succeed, symheap};
 
 const COMMON: &str = "op,dtype,ranks,driver,link,buffers,algorithm,time_us,wrong";
 const TRANSFER: &str = "bytes,algbw_gbs,busbw_gbs";
@@ -173,6 +175,24 @@ fn ranks_may_be_threads_and_then_too_one_of_them_explains_a_failure() {
     assert_eq!(column(&rows, "ranks"), [3; 12]);
     let mut too_large = symheap("bench all-reduce -n 3 --ranks-as threads --sizes 1T");
     Ended::of(&mut too_large).with_status(1).saying_once("symheap:");
+}
+
+#[test]
+fn threads_share_one_process_with_many_hardware_queues() {
+    let mut bench = symheap("bench barrier -n 3 --ranks-as threads --iters 1000000000000");
+    let mut bench = bench.env("CUDA_DEVICE_MAX_CONNECTIONS", "1").spawn().unwrap();
+    first_lines(&mut bench, 2);
+    let parent = format!("\nPPid:\t{}\n", bench.id());
+    let environment_of_child = |process: fs::DirEntry| {
+        let read = |file| fs::read_to_string(process.path().join(file)).ok();
+        read("status").filter(|status| status.contains(&parent)).and_then(|_| read("environ"))
+    };
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    let children: Vec<_> = processes.filter_map(environment_of_child).collect();
+    signal(bench.id(), Signal::TERM);
+    Ended::after(bench).with_status(128 + 15);
+    let [environment] = &children[..] else { panic!("{children:?}") };
+    assert!(environment.contains("CUDA_DEVICE_MAX_CONNECTIONS=32\0"), "{environment}");
 }
 
 #[test]

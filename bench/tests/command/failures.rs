@@ -47,7 +47,7 @@ fn usage_errors_exit_with_2_and_name_the_cause() {
 
 #[test]
 fn every_help_has_examples() {
-    for subcommand in ["", "run", "bench", "check", "doctor"] {
+    for subcommand in ["", "run", "bench", "check", "topology", "doctor"] {
         let help = succeed(&format!("{subcommand} --help")).stdout;
         assert!(help.contains("Examples:") && help.contains("--timeout"), "{help}");
     }

@@ -42,6 +42,15 @@ fn a_sound_machine_has_every_gpu_and_library_usable() {
 }
 
 #[test]
+fn auto_warns_when_a_lone_program_would_have_no_gpu_to_choose() {
+    Findings::of(Machine::new("nvidia", "GPUS=2")).expect(
+        "driver auto",
+        true,
+        &["picks nvidia", "but host", "set SYMHEAP_DEVICE"],
+    );
+}
+
+#[test]
 fn among_several_vendors_auto_says_which_it_prefers() {
     Findings::of(one_gpu("amd,musa", ""))
         .expect("driver nvidia", false, &["libcuda", "install"])
@@ -54,7 +63,7 @@ fn each_unusable_driver_has_its_cause_and_remedy() {
         ("nvidia", "GPUS=0", &["no GPU", "CUDA_VISIBLE_DEVICES"]),
         ("amd", "GPUS=0", &["no GPU", "/dev/kfd"]),
         ("musa", "GPUS=0", &["no GPU", "MUSA_VISIBLE_DEVICES"]),
-        ("nvidia", "VERSION=11080", &["11.8", "install"]),
+        ("nvidia", "VERSION=11080", &["too old", "install"]),
         ("amd", "VERSION=50731921", &["5.7", "install"]),
         ("musa", "VERSION=30100", &["install", "4.0"]),
         ("nvidia", "WITHOUT=cuMemMap", &["cuMemMap", "install"]),

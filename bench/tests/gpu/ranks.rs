@@ -26,8 +26,8 @@ fn ranks_get_a_gpu_each_and_become_threads_if_they_must_share() {
 
 #[test]
 fn either_form_can_be_forced() {
-    let one_gpu = Machine::new("nvidia", "GPUS=1");
-    assert_eq!(placement(one_gpu, "-n 2 --ranks-as processes"), (vec![0, 0], true));
+    let two_gpus = Machine::new("nvidia", "GPUS=2");
+    assert_eq!(placement(two_gpus, "-n 3 --ranks-as processes"), (vec![0, 1, 0], true));
     // Processes would each see another GPU first, and so both end up on it.
     let by_process = Machine::new("nvidia", "VISIBLE=0,1/1,0");
     assert_eq!(placement(by_process, "-n 2 --ranks-as threads"), (vec![0, 1], false));

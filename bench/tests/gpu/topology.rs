@@ -36,9 +36,11 @@ fn the_management_library_is_asked_about_the_right_gpu_whatever_is_visible() {
         let ranks = topology(fabric, 2, "VISIBLE=3/5 FABRIC=1 CLUSTER=1");
         assert_eq!(column(&ranks, "/domain/inferred"), [false; 2], "{fabric:?}");
     }
-    // As for a MIG instance, whose UUID NVML does not know as a GPU's.
-    let by_address = "VISIBLE=3 FABRIC=1 CLUSTER=1 FAIL=nvmlDeviceGetHandleByUUID";
-    assert_eq!(topology(FABRICS[0], 1, by_address)[0]["domain"]["inferred"], false);
+    // Either is enough: NVML knows a MIG instance's GPU only by its address.
+    for lookup in ["nvmlDeviceGetHandleByUUID", "nvmlDeviceGetHandleByPciBusId_v2"] {
+        let settings = format!("VISIBLE=3 FABRIC=1 CLUSTER=1 FAIL={lookup}");
+        assert_eq!(topology(FABRICS[0], 1, &settings)[0]["domain"]["inferred"], false, "{lookup}");
+    }
 }
 
 #[test]
@@ -56,16 +58,7 @@ fn a_cluster_uuid_of_zeros_is_no_fabric_but_one_with_a_last_byte_is() {
 }
 
 #[test]
-fn hosts_of_different_cliques_do_not_map_each_other() {
-    for fabric in FABRICS {
-        let ranks = topology(fabric, 2, "HOST=0/1 FABRIC=1 CLUSTER=1 CLIQUE=0/1");
-        assert_ne!(ranks[0]["domain"], ranks[1]["domain"], "{fabric:?}");
-        assert_eq!(ranks[0]["lanes"]["device"], json!(["own", "none"]));
-    }
-}
-
-#[test]
-fn older_and_newer_management_libraries_give_the_same_name() {
+fn each_clique_is_a_domain_under_older_and_newer_management_libraries() {
     for fabric in FABRICS {
         let ranks = topology(fabric, 3, "FABRIC=1 CLUSTER=9 CLIQUE=2/3/4 MANAGEMENT=old/new/");
         let id = |clique| format!("00000000-0000-0000-0000-000000000009.{clique}");
@@ -94,6 +87,12 @@ fn peer_access_is_what_the_driver_says() {
         let ranks = topology(("nvidia", ""), 2, &format!("PEERS={peers}"));
         assert_eq!(ranks[1]["peer_access"], json!([access, "same"]));
     }
+}
+
+#[test]
+fn ranks_that_fall_back_to_the_host_show_no_gpu() {
+    let ranks = Machine::new("nvidia", "MEMORY=1M@1").json("topology");
+    assert_eq!(column(&ranks, "/device"), [Value::Null, Value::Null]);
 }
 
 #[test]

@@ -36,13 +36,17 @@ pub enum Lane {
 }
 
 /// Puts together what the ranks found. Row `r` of a table says whose heaps rank `r` has mapped;
-/// what a table lacks is not mapped.
+/// what a table lacks is not mapped. With no rows in `device_mapped` the world has no device heaps,
+/// and any GPUs that its ranks found are not in use.
 pub fn assemble(
-    places: Vec<Place>,
+    mut places: Vec<Place>,
     host_mapped: &[Vec<bool>],
     device_mapped: &[Vec<bool>],
     link: Option<&str>,
 ) -> Topology {
+    if device_mapped.is_empty() {
+        places.iter_mut().for_each(|place| place.gpu = None);
+    }
     let domains = domains(&places, |from, to| is_set(device_mapped, from, to));
     let locations = places.into_iter().zip(domains).map(|(place, domain)| Location {
         device: place.device(),
@@ -150,7 +154,7 @@ mod tests {
     #[test]
     fn a_gpu_that_ranks_share_is_listed_once() {
         let places = [2, 1, 2].map(|gpu| Place::example(gpu, None));
-        let topology = assemble(places.into(), &[], &[], None);
+        let topology = assemble(places.into(), &[], &[vec![true; 3]], None);
         assert_eq!(Vec::from_iter(topology.devices().map(DeviceInfo::uuid)), [[2; 16], [1; 16]]);
     }
 }
