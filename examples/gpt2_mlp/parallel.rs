@@ -2,13 +2,14 @@
 //!
 //! Between layers a rank holds some of the tokens. Within a layer it holds some of the neurons, for
 //! all tokens. All-gather-matmul leads from the one to the other, and matmul-reduce-scatter back.
-
-use std::ops::Range;
+//!
+//! It runs unchanged on any driver. On a GPU the weights stay in device memory, the fused ops run
+//! there, and the steps between them run on the CPU.
 
 use anyhow::Result;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use symheap::{Buffer, Collective, Matmul, Product, World};
+use symheap::{Buffer, Collective, Matmul, Part, Product, World};
 
 use crate::activations::{gelu, layer_norm};
 use crate::model::{Layer, Model};
@@ -41,11 +42,12 @@ impl<'a> ParallelMlp<'a> {
         let (tokens, width) = (token_ids.len(), model.width);
         let neurons = world.shard(model.inner, world.rank());
         let own_ids = &token_ids[world.shard(tokens, world.rank())];
+        let layers = model.layers.iter().map(|layer| LayerShard::new(world, model, layer));
         let zeros = vec![0.0; own_ids.len() * width];
         Ok(Self {
             world,
             threads: ThreadPoolBuilder::new().num_threads(world.matmul_threads()).build()?,
-            layers: model.layers.iter().map(|layer| LayerShard::new(layer, &neurons)).collect(),
+            layers: layers.collect::<Result<_>>()?,
             tokens,
             width,
             own_neurons: neurons.len(),
@@ -85,14 +87,15 @@ impl<'a> ParallelMlp<'a> {
 
         // hidden = (every rank's tokens) × (own columns of fc) + bias
         let own_tokens = self.shared.part(..self.normalised.len())?;
-        let fc = Product::new(&layer.fc, &mut self.hidden, own_neurons).bias(&layer.fc_bias);
+        let fc = Product::new(layer.fc.own()?, &mut self.hidden, own_neurons);
+        let fc = fc.bias(layer.fc_bias.own()?);
         world.all_gather_matmul(&Matmul::new(tokens, width), &own_tokens, &mut [fc], None)?;
 
         self.threads.install(|| self.hidden.par_chunks_mut(GELU_CHUNK).for_each(gelu));
 
         // mlp_output = own tokens of the sum over ranks of hidden × (own rows of proj), + bias
-        let mut proj =
-            Product::new(&layer.proj, &mut self.mlp_output, width).bias(&layer.proj_bias);
+        let proj = Product::new(layer.proj.own()?, &mut self.mlp_output, width);
+        let mut proj = proj.bias(layer.proj_bias.own()?);
         world.matmul_reduce_scatter(&Matmul::new(tokens, own_neurons), &self.hidden, &mut proj)?;
 
         self.residual.iter_mut().zip(&self.mlp_output).for_each(|(x, output)| *x += output);
@@ -112,22 +115,43 @@ impl<'a> ParallelMlp<'a> {
 struct LayerShard {
     norm_scale: Vec<f32>,
     norm_bias: Vec<f32>,
-    fc: Vec<f32>,
-    fc_bias: Vec<f32>,
-    proj: Vec<f32>,
+    fc: Weights,
+    fc_bias: Weights,
+    proj: Weights,
     /// Whole on every rank: it is added once, after the sum.
-    proj_bias: Vec<f32>,
+    proj_bias: Weights,
 }
 
 impl LayerShard {
-    fn new(layer: &Layer, neurons: &Range<usize>) -> Self {
-        Self {
+    fn new(world: &World, model: &Model, layer: &Layer) -> Result<Self> {
+        let neurons = world.shard(model.inner, world.rank());
+        let (most, width) = (model.inner.div_ceil(world.size()), model.width);
+        Ok(Self {
             norm_scale: layer.norm_scale.all(),
             norm_bias: layer.norm_bias.all(),
-            fc: layer.fc.columns(neurons.clone()),
-            fc_bias: layer.fc_bias.columns(neurons.clone()),
-            proj: layer.proj.rows(neurons.clone()),
-            proj_bias: layer.proj_bias.all(),
-        }
+            fc: Weights::new(world, &layer.fc.columns(neurons.clone()), width * most)?,
+            fc_bias: Weights::new(world, &layer.fc_bias.columns(neurons.clone()), most)?,
+            proj: Weights::new(world, &layer.proj.rows(neurons), most * width)?,
+            proj_bias: Weights::new(world, &layer.proj_bias.all(), width)?,
+        })
+    }
+}
+
+/// Values on the heap. From a slice, a GPU would have to fetch them again for every call.
+struct Weights {
+    buffer: Buffer<f32>,
+    len: usize,
+}
+
+impl Weights {
+    /// `room` is the most values that any rank has.
+    fn new(world: &World, values: &[f32], room: usize) -> Result<Self> {
+        let mut buffer = world.allocate(room)?;
+        buffer.write(0, values)?;
+        Ok(Self { buffer, len: values.len() })
+    }
+
+    fn own(&self) -> Result<Part<'_, f32>> {
+        Ok(self.buffer.part(..self.len)?)
     }
 }
