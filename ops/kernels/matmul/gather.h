@@ -65,27 +65,32 @@ class Gather {
     }
     SYMHEAP_INLINE u32 own_strips() const { return parts(rows_of(job_.me), job_.strip_rows); }
 
-    // Cuts the shards into strips of `height` rows, and finds the `index`th in the order of need.
+    SYMHEAP_INLINE void set_strip(u32 member, u32 index, u32 height) const {
+        const u32 first_row = least(index * height, rows_of(member));
+        strip_ = {member, first_row, least(height, rows_of(member) - first_row)};
+    }
+
+    // Cuts the shards into strips of `height` rows, from this rank's on, and finds the `index`th.
     SYMHEAP_INLINE bool find_strip(u32 index, u32 height) const {
-        u32 turn = 0;
-        const u32 each = parts(job_.rows, height);
-        if (job_.is_by_rows) {
-            for (; turn < job_.size && index >= parts(rows_of(job_.after_me(turn)), height);
-                 ++turn) {
-                index -= parts(rows_of(job_.after_me(turn)), height);
+        for (u32 turn = 0; turn < job_.size; ++turn) {
+            const u32 strips = parts(rows_of(job_.after_me(turn)), height);
+            if (index < strips) {
+                set_strip(job_.after_me(turn), index, height);
+                return true;
             }
-        } else if (index >= u64(each) * job_.size) {
-            turn = job_.size;
-        } else if (index >= each) {
-            turn = 1 + (index - each) % (job_.size - 1);
-            index = (index - each) / (job_.size - 1);
+            index -= strips;
         }
-        if (turn == job_.size) {
-            return false;
+        return false;
+    }
+
+    // Peer after peer, or in rounds of a strip from each. A short shard's last ones are empty.
+    SYMHEAP_INLINE bool find_strip_to_fetch(u32 index) const {
+        if (job_.rounds == 0) {
+            return find_strip(own_strips() + index, job_.strip_rows);
         }
-        const u32 member = job_.after_me(turn);
-        strip_ = {member, index * height, least(height, rows_of(member) - index * height)};
-        return true;
+        const u32 peers = job_.size - 1;
+        set_strip(job_.after_me(1 + index % peers), index / peers, job_.strip_rows);
+        return index / peers < job_.rounds;
     }
 
     SYMHEAP_INLINE void plan_copy(Matrix from, Matrix to) const {
@@ -124,8 +129,7 @@ class Gather {
     // Brings the next strip of a peer into the buffer, if there is one.
     SYMHEAP_INLINE bool fetch() const {
         const bool has_strip = crew_.await_meetings(1) && crew_.decide([&] {
-            const bool found =
-                find_strip(own_strips() + take(job_.board->fetches), job_.strip_rows);
+            const bool found = find_strip_to_fetch(take(job_.board->fetches));
             if (found) {
                 plan_copy(crew_.announced(strip_.member), slot_of(strip_.member));
             }

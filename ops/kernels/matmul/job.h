@@ -58,9 +58,10 @@ struct Job {
     u32 fetchers;
     u32 strip_rows; // copied in one go
     u32 band_rows;  // share a flag; a multiple of a tile's rows
+    u32 rounds;     // of fetching from all peers at once, or 0
     u32 me;
     u32 size;
-    u32 starts[MOST_MEMBERS + 2]; // of each member's shard, then their end
+    u32 starts[MOST_MEMBERS + 1]; // of each member's shard, then their end
 
     SYMHEAP_INLINE u32 length(u32 member) const { return starts[member + 1] - starts[member]; }
 

@@ -148,14 +148,12 @@ fn after_prepare_a_call_only_queues_its_work() {
             }
             let before = driver_calls().len();
             rigs[..6].iter().for_each(|rig| rig.queue(stream.handle()).unwrap());
-            let launches =
-                |calls: &[String]| calls.iter().filter(|it| it.contains("Launch")).count();
-            assert_eq!(launches(&driver_calls()[before..]), 6);
-            let slow =
-                ["MemCreate", "MemMap", "Alloc", "ModuleLoad", "rtc", "Create", "Synchronize"];
+            let is_launch = |call: &&String| call.contains("Launch");
+            assert_eq!(driver_calls()[before..].iter().filter(is_launch).count(), 6);
+            rigs[6..].iter().for_each(|rig| rig.queue(stream.handle()).unwrap());
+            let slow = ["MemCreate", "MemMap", "Alloc", "ModuleLoad", "rtc", "Synchronize"];
             let calls = driver_calls().split_off(before);
             assert_eq!(calls.iter().find(|call| slow.iter().any(|it| call.contains(it))), None);
-            rigs[6..].iter().for_each(|rig| rig.queue(stream.handle()).unwrap());
             board::post("queued", "");
             world.synchronize(stream.handle()).unwrap();
             rigs.iter().for_each(|rig| rig.assert_has(0));

@@ -14,6 +14,7 @@ mod workspace;
 use std::sync::Arc;
 
 use symheap_core::{DType, Result};
+use symheap_gpu::{Gpu, Vendor};
 
 use super::{Access, Area, DeviceSession, Launching};
 use crate::fused::{GatherMatmul, Product, ScatterMatmul, Target};
@@ -48,6 +49,11 @@ struct Operands<'a> {
     products: &'a [Product],
     output_rows: usize,
     gathered: Option<Target>,
+}
+
+/// Then one peer gets only a part of a GPU's bandwidth. Behind a switch it gets all.
+fn has_link_per_peer(gpu: &Gpu) -> bool {
+    gpu.device().vendor == Vendor::Amd
 }
 
 impl Session {

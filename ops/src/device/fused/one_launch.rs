@@ -2,6 +2,7 @@
 
 use symheap_core::Result;
 
+use super::has_link_per_peer;
 use super::kernels::argument;
 use super::parameters::{Job, MOST_BANDS, MOST_PRODUCTS, Matrix};
 use super::queued::Queued;
@@ -33,6 +34,11 @@ impl Queued<'_> {
         };
         if problem.size > 1 {
             (job.offer, job.announcement) = self.offer(is_staged);
+        }
+        // Along K, a tile needs its rows from every peer.
+        if is_staged && (!problem.is_by_rows() || has_link_per_peer(team.gpu())) {
+            let longest = (0..problem.size).map(|member| problem.owned(member).0).max();
+            job.rounds = (longest.unwrap_or(0) as u32).div_ceil(job.strip_rows);
         }
         let copies = is_staged || job.offer.address != 0 || self.gathered.is_some();
         let strips = if copies { bytes.div_ceil(strip_bytes) } else { 0 };

@@ -71,9 +71,10 @@ pub struct Job {
     pub fetchers: u32,
     pub strip_rows: u32,
     pub band_rows: u32,
+    pub rounds: u32,
     pub me: u32,
     pub size: u32,
-    pub starts: [u32; MOST_MEMBERS + 2],
+    pub starts: [u32; MOST_MEMBERS + 1],
 }
 
 impl Job {

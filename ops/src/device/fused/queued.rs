@@ -70,6 +70,7 @@ impl Queued<'_> {
             fetchers: 0,
             strip_rows: 1,
             band_rows: u32::MAX,
+            rounds: 0,
             me: me as u32,
             size: problem.size as u32,
             starts: std::array::from_fn(start),

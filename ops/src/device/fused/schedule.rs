@@ -54,9 +54,7 @@ impl Queued<'_> {
             for member in step.members(me, problem.size).filter(|&member| member != me) {
                 perform(self.fetch_shard(member, &step))?;
             }
-            if has_peers {
-                perform(Action::Join)?;
-            }
+            perform(Action::Join)?;
             for rows in problem.rows_of(&step, me) {
                 for product in products {
                     let c = (product.output.from(rows.start, 0), problem.dtype);
