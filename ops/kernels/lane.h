@@ -255,12 +255,19 @@ class Lane {
     template <class Take> SYMHEAP_INLINE bool receive(Take take) {
         const Head *head = &port()->heads[side];
         u64 ours[HEADER_WORDS], theirs[HEADER_WORDS] = {}, compared = 0;
-        // A header of another call means that we disagreed on an earlier one. The histories say how.
         auto has_come = [&] {
-            return load_acquire(&head->count) > received &&
-                   (has_received || load_relaxed(&head->words[0]) == sequence);
+            if (load_acquire(&head->count) <= received) {
+                return false;
+            }
+#pragma unroll
+            for (u32 word = 0; word < HEADER_WORDS; ++word) {
+                theirs[word] = has_received ? 0 : load_relaxed(&head->words[word]);
+            }
+            own_header(ours);
+            // Another call's header means that we disagreed on an earlier one. Histories say how.
+            return has_received || (theirs[0] == sequence && !differ(ours, theirs));
         };
-        Cause cause = spin(call.timeout, has_come, [&] {
+        auto find_cause = [&] {
             u64 now = ticks();
             compared = compared == 0 ? now : compared;
             if (now - compared >= call.patience) {
@@ -269,20 +276,26 @@ class Lane {
                     return HEADERS_DIFFER;
                 }
             }
-            return reason_to_stop(call.team, threadIdx.x, call.ticket, sequence);
-        });
-        if (cause != HEADERS_DIFFER) {
+            Cause cause = reason_to_stop(call.team, threadIdx.x, call.ticket, sequence);
+            theirs[0] = 0;
             own_header(ours);
-        }
-        if (cause == NONE && !has_received) {
-#pragma unroll
-            for (u32 word = 0; word < HEADER_WORDS; ++word) {
-                theirs[word] = load_relaxed(&head->words[word]);
+            // The peer may have done its part just before it went.
+            return has_come() ? NONE : theirs[0] == sequence ? HEADERS_DIFFER : cause;
+        };
+        // In a warp that runs in lockstep, a thread that leaves the loop stands still until all
+        // have. So it fails the team from within, and leaves with the others at the next look.
+        Cause cause = spin(call.timeout, has_come, [&] {
+            if (load_relaxed(&call.team->has_failed) != 0) {
+                return STOPPED;
             }
-            cause = differ(ours, theirs) ? HEADERS_DIFFER : NONE;
-        }
+            if (Cause found = find_cause()) {
+                stop(found, ours, theirs);
+            }
+            return NONE;
+        });
         if (cause != NONE) {
-            return stop(cause, ours, theirs);
+            own_header(ours);
+            return stop(cause, ours, ours);
         }
         bool is_well = has_received || take(head->words + HEADER_WORDS);
         has_received = true;

@@ -78,8 +78,20 @@ struct Starts {
     u64 of[2][MOST_MEMBERS + 1];
 };
 
+// The copies from peers' inputs that end a round. Each lane starts at another: where each pair of
+// GPUs has a link of its own, one order for all would leave every link idle but one.
+struct Pulls {
+    u32 first, count, shift;
+
+    SYMHEAP_INLINE u32 rotate(u32 step) const {
+        u32 turn = step - first;
+        return turn >= count ? step : step + shift - (turn + shift < count ? 0 : count);
+    }
+};
+
 struct Shared {
     Starts starts;
+    Pulls pulls;
     // By member: its lane's scratch, the pair's side, and its buffers, or null if they are staged.
     char *areas[MOST_MEMBERS];
     u32 sides[MOST_MEMBERS];
@@ -107,6 +119,9 @@ class Run {
         if (member < size) {
             shared.areas[member] = lane.scratch + call.areas_at + blockIdx.x * call.lane_bytes;
         }
+        if (member == 0) {
+            shared.pulls = find_pulls();
+        }
         piece = share() < call.capacity ? share() : call.capacity;
         for (round = 0;; ++round) {
             lane.next_round(call.partners.has(member));
@@ -116,7 +131,7 @@ class Run {
             sync_block();
             u32 next = 0;
             for (; next < call.round_steps || (is_last_round() && next < call.steps); ++next) {
-                if (!perform(steps[next])) {
+                if (!perform(steps[shared.pulls.rotate(next)])) {
                     return;
                 }
             }
@@ -133,6 +148,16 @@ class Run {
     }
 
     SYMHEAP_INLINE bool is_last_round() const { return piece * gridDim.x * (round + 1) >= longest; }
+
+    SYMHEAP_INLINE Pulls find_pulls() const {
+        u32 first = call.round_steps;
+        while (blockIdx.x != 0 && first != 0 && steps[first - 1].action == COPY &&
+               places(steps[first - 1])[0].rank != me) {
+            --first;
+        }
+        u32 count = call.round_steps - first;
+        return {first, count, count == 0 ? 0 : blockIdx.x % count};
+    }
 
     SYMHEAP_INLINE bool perform(const Step &step) {
         bool is_meant = step.members.has(threadIdx.x);

@@ -60,50 +60,116 @@ template <class E, u32 WORDS> struct Partials {
 template <class E>
 constexpr bool WIDENS = E::IS_FLOAT && sizeof(typename E::Partial) > sizeof(typename E::Stored);
 
-template <class E> SYMHEAP_INLINE void reduce_vector(const Reduction &reduction, u64 offset) {
+// The reduction of whole vectors. Offsets are bytes.
+template <class E> class Vectors {
+  public:
+    SYMHEAP_INLINE explicit Vectors(const Reduction &reduction) : reduction(reduction) {}
+
+    SYMHEAP_INLINE void reduce(u64 start, u64 end) const {
+        u64 offset = start + threadIdx.x * sizeof(Vector);
+        // Few operands are too few loads in flight to fill a link, so several vectors go together.
+        u32 width = reduction.operands <= 2 ? 2 : 4;
+#pragma unroll 1
+        for (; reduction.operands <= 4 && offset < end; offset += SLOTS / width * stride()) {
+            reduce_several(offset, end, width);
+        }
+#pragma unroll 1
+        for (; offset < end; offset += stride()) {
+            auto load = [&](u32 operand) { return *at(operand, offset); };
+            store(fold_tree<Value>(reduction.operands, load, widen(), combine()), offset);
+        }
+    }
+
+  private:
     using Partial = typename E::Partial;
-    constexpr u32 WORDS = sizeof(Vector) / sizeof(Partial) * (WIDENS<E> ? 2 : 1);
+    static constexpr u32 WORDS = sizeof(Vector) / sizeof(Partial) * (WIDENS<E> ? 2 : 1);
+    static constexpr u32 SLOTS = 8;
     using Value = Partials<E, WORDS>;
-    auto widen = [](const Vector &vector) {
-        Value value;
+
+    static SYMHEAP_INLINE u32 stride() { return blockDim.x * sizeof(Vector); }
+
+    SYMHEAP_INLINE Vector *at(u32 array, u64 offset) const {
+        u64 address = u64(reduction.arrays[array]) + offset;
+#if defined(__AMDGCN__)
+        // A load that might be from shared memory holds up the read of the next one's address.
+        return (Vector *)(__attribute__((address_space(1))) Vector *)address;
+#else
+        return (Vector *)address;
+#endif
+    }
+
+    // Each vector's operands take `width` slots.
+    SYMHEAP_INLINE void reduce_several(u64 offset, u64 end, u32 width) const {
+        Vector slots[SLOTS] = {};
+#pragma unroll
+        for (u32 slot = 0; slot < SLOTS; ++slot) {
+            u32 operand = width == 2 ? slot % 2 : slot % 4;
+            u64 place = offset + (width == 2 ? slot / 2 : slot / 4) * stride();
+            if (operand < reduction.operands && place < end) {
+                slots[slot] = *at(operand, place);
+            }
+        }
+#pragma unroll 1
+        for (u32 used = 0; used < SLOTS && offset < end; used += width, offset += stride()) {
+            store(fold_four<Value>(reduction.operands, slots, widen(), combine()), offset);
+            // Registers can be indexed only by constants.
+#pragma unroll 1
+            for (u32 moved = 0; moved < width; moved += 2) {
+#pragma unroll
+                for (u32 slot = 0; slot + 2 < SLOTS; ++slot) {
+                    slots[slot] = slots[slot + 2];
+                }
+            }
+        }
+    }
+
+    static SYMHEAP_INLINE auto widen() {
+        return [](const Vector &vector) {
+            Value value;
+#pragma unroll
+            for (u32 word = 0; word < WORDS; ++word) {
+                if constexpr (WIDENS<E>) {
+                    value.words[word] = E::widen(u16(vector.words[word / 2] >> word % 2 * 16));
+                } else if constexpr (sizeof(Partial) == sizeof(u64)) {
+                    u64 bits = vector.words[2 * word] | u64(vector.words[2 * word + 1]) << 32;
+                    value.words[word] = E::widen(bits);
+                } else {
+                    value.words[word] = bit_cast<Partial>(vector.words[word]);
+                }
+            }
+            return value;
+        };
+    }
+
+    SYMHEAP_INLINE auto combine() const {
+        Op op = reduction.op;
+        return [op](const Value &left, const Value &right) { return left.with(right, op); };
+    }
+
+    SYMHEAP_INLINE void store(Value value, u64 offset) const {
+        value.finish(reduction);
+        Vector vector = {};
 #pragma unroll
         for (u32 word = 0; word < WORDS; ++word) {
             if constexpr (WIDENS<E>) {
-                value.words[word] = E::widen(u16(vector.words[word / 2] >> word % 2 * 16));
+                vector.words[word / 2] |= u32(E::narrow(value.words[word])) << word % 2 * 16;
             } else if constexpr (sizeof(Partial) == sizeof(u64)) {
-                u64 bits = vector.words[2 * word] | u64(vector.words[2 * word + 1]) << 32;
-                value.words[word] = E::widen(bits);
+                u64 bits = E::narrow(value.words[word]);
+                vector.words[2 * word] = u32(bits);
+                vector.words[2 * word + 1] = u32(bits >> 32);
+            } else if constexpr (E::IS_FLOAT) {
+                vector.words[word] = E::narrow(value.words[word]);
             } else {
-                value.words[word] = bit_cast<Partial>(vector.words[word]);
+                vector.words[word] = value.words[word];
             }
         }
-        return value;
-    };
-    Value value = fold_tree<Value>(
-        reduction.operands,
-        [&](u32 index) { return *(const Vector *)(reduction.arrays[index] + offset); }, widen,
-        [&](const Value &left, const Value &right) { return left.with(right, reduction.op); });
-    value.finish(reduction);
-
-    Vector vector = {};
-#pragma unroll
-    for (u32 word = 0; word < WORDS; ++word) {
-        if constexpr (WIDENS<E>) {
-            vector.words[word / 2] |= u32(E::narrow(value.words[word])) << word % 2 * 16;
-        } else if constexpr (sizeof(Partial) == sizeof(u64)) {
-            u64 bits = E::narrow(value.words[word]);
-            vector.words[2 * word] = u32(bits);
-            vector.words[2 * word + 1] = u32(bits >> 32);
-        } else if constexpr (E::IS_FLOAT) {
-            vector.words[word] = E::narrow(value.words[word]);
-        } else {
-            vector.words[word] = value.words[word];
+        for (u32 result = 0; result < reduction.results; ++result) {
+            *at(reduction.operands + result, offset) = vector;
         }
     }
-    for (u32 result = 0; result < reduction.results; ++result) {
-        *(Vector *)(reduction.arrays[reduction.operands + result] + offset) = vector;
-    }
-}
+
+    const Reduction &reduction;
+};
 
 template <class E> SYMHEAP_INLINE void reduce_element(const Reduction &reduction, u64 element) {
     using Stored = typename E::Stored;
@@ -143,11 +209,8 @@ template <class E> SYMHEAP_INLINE void reduce(const Reduction &reduction) {
     if (is_plain && skew % sizeof(Vector) == 0 && head < reduction.elements) {
         vectors = (reduction.elements - head) / PER_VECTOR;
     }
-#pragma unroll 1
-    for (u64 vector = threadIdx.x; vector < vectors; vector += blockDim.x) {
-        reduce_vector<E>(reduction, head * SIZE + vector * sizeof(Vector));
-    }
     u64 body = vectors * PER_VECTOR;
+    Vectors<E>(reduction).reduce(head * SIZE, (head + body) * SIZE);
 #pragma unroll 1
     for (u64 edge = threadIdx.x; edge < reduction.elements - body; edge += blockDim.x) {
         reduce_element<E>(reduction, edge < head ? edge : edge + body);

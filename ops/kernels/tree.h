@@ -7,6 +7,17 @@
 namespace symheap {
 namespace detail {
 
+// Combines the first four of the `count` operands that are `loaded`, or all if they are fewer.
+template <class Value, class Loaded, class Widen, class Combine>
+SYMHEAP_INLINE Value fold_four(u32 count, const Loaded *loaded, Widen widen, Combine combine) {
+    auto pair = [&](u32 index) {
+        Value value = widen(loaded[index]);
+        return index + 1 < count ? combine(value, widen(loaded[index + 1])) : value;
+    };
+    Value value = pair(0);
+    return count > 2 ? combine(value, pair(2)) : value;
+}
+
 // Combines operands 0 to `count` - 1. `load(index)` fetches one, `widen` makes a Value of that, and
 // `combine(left, right)` a Value of two. Every index is a constant, so all stays in registers.
 template <class Value, class Load, class Widen, class Combine>
@@ -26,17 +37,9 @@ SYMHEAP_INLINE Value fold_tree(u32 count, Load load, Widen widen, Combine combin
                 loaded[index] = load(first + index);
             }
         }
-        auto pair = [&](u32 index) {
-            Value value = widen(loaded[index]);
-            return index + 1 < left ? combine(value, widen(loaded[index + 1])) : value;
-        };
-        auto four = [&](u32 index) {
-            Value value = pair(index);
-            return index + 2 < left ? combine(value, pair(index + 2)) : value;
-        };
-        Value value = four(0);
+        Value value = fold_four<Value>(left, loaded, widen, combine);
         if (left > 4) {
-            value = combine(value, four(4));
+            value = combine(value, fold_four<Value>(left - 4, loaded + 4, widen, combine));
         }
         if (count <= GROUP) {
             return value;
