@@ -93,6 +93,8 @@ template <class Word> SYMHEAP_INLINE Word change(Word *word, u32 how, Word value
 extern "C" __global__ void symheap_atomic(Target target, u32 how, u64 value, u64 expected) {
     // Peers may take it for a signal, and after a failure the stream's data may be garbage.
     if (target.team.has_failed()) {
+        // The kernel that gave up may not have said so yet, and the host must not use the result.
+        store_release(&target.team.state->status->is_failing, u64(1));
         return;
     }
     fence_system();

@@ -6,8 +6,8 @@ use symheap::{
 };
 use symheap_ops::plan::{Plan, Step};
 
-use crate::support::{Ranks, assert_mentions, assert_sums};
-use crate::{VENDORS, assert_all, filled, on_each_vendor, ranks_on};
+use crate::support::{Ranks, assert_mentions, assert_sums, board};
+use crate::{VENDORS, assert_all, filled, new_stream, on_each_vendor, ranks_on};
 
 /// Any bits are some element: NaNs, infinities and subnormals among them.
 fn assert_same_bits<T: Element>(team: &Team, op: Op, len: usize) {
@@ -67,7 +67,7 @@ fn one_team_takes_both_kinds_of_memory() {
         world.all_reduce(&near, &mut far, Op::Sum).unwrap();
         assert_eq!(near.as_slice().unwrap(), [4; 9]);
         assert_all(&far, 8);
-        crate::board::meet("done", 0..2);
+        board::meet("done", 0..2);
 
         let error = host.all_reduce_in_place(&mut far, Op::Sum).unwrap_err();
         assert_mentions(&error, &["a buffer is on a GPU"]);
@@ -132,5 +132,48 @@ fn the_kernel_follows_the_plan_that_it_is_given() {
         let mut data = [[1e8_f32, -1e8, 1.0][world.rank().index()]];
         world.all_reduce_in_place(&mut data, Op::Sum).unwrap();
         assert_eq!(data, [0.0]);
+    });
+}
+
+#[test]
+fn a_buffer_on_another_vendors_gpu_is_refused() {
+    ranks_on("nvidia", 1).run(|world| {
+        let mut buffer = filled(&world, 9, 1_i32);
+        let other = World::join(Config::new().alone().driver(DriverChoice::Amd)).unwrap();
+        let (window, alone) = (other.window::<i32>(9).unwrap(), other.subset([0]).unwrap());
+        let errors = [
+            other.send(&buffer, 0),
+            window.put(0, 0, &buffer),
+            alone.send_receive(&[(&buffer, 0)], &mut [([0; 9], 0)]),
+            other.all_reduce_in_place(&mut buffer, Op::Sum),
+        ];
+        for error in errors {
+            assert_mentions(&error.unwrap_err(), &["another vendor's GPU"]);
+        }
+    });
+}
+
+/// Loading a kernel would wait for the barrier's.
+#[test]
+fn ranks_on_one_gpu_trade_their_first_messages_while_another_waits_for_them() {
+    ranks_on("nvidia", 1).env("DOUBLES_GPUS", 1).run_unjoined(|| {
+        let ranks = World::threads(3, Config::new(), |world| {
+            let (rank, stream) = (world.rank().index(), new_stream(&world));
+            if rank == 2 {
+                let nothing = RawSlice::new(std::ptr::null(), 0, DType::U8);
+                // SAFETY: a barrier uses no memory.
+                unsafe {
+                    world.run_raw(&Collective::barrier(), nothing, nothing, stream.handle())
+                }?;
+                board::post("queued", "");
+                return world.synchronize(stream.handle());
+            }
+            board::wait_for("queued");
+            let mut theirs = [9];
+            world.send_receive(&[([rank as u8], 1 - rank)], &mut [(&mut theirs, 1 - rank)])?;
+            assert_eq!(theirs, [1 - rank as u8]);
+            world.barrier()
+        });
+        ranks.unwrap();
     });
 }

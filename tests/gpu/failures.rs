@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use symheap::{Algorithm, Collective, Error, MemoryKind, Op, Rank, Stream, Team};
+use rustix::process::{WaitOptions, waitpid};
+use symheap::{Algorithm, Collective, Error, MemoryKind, Op, Rank, Stream, Team, World};
 
 use crate::support::{assert_mentions, assert_sums, board, process};
-use crate::{VENDORS, assert_all, filled, on_each_vendor, ranks_on, raw};
+use crate::{
+    VENDORS, assert_all, driver_calls, filled, log_driver_calls, new_stream, on_each_vendor,
+    ranks_on, raw,
+};
 
 #[test]
 fn a_dead_rank_is_named_within_a_second() {
     for vendor in VENDORS {
         let rank = || {
-            let world = symheap::World::from_env().unwrap();
+            let world = World::from_env().unwrap();
             let (mut data, rank) = (filled(&world, 50_000, 1.0_f32), world.rank().index());
             board::meet("ready", 0..3);
             if rank == 1 {
@@ -180,4 +184,103 @@ fn a_crashed_kernel_fails_the_peers() {
             },
         );
     }
+}
+
+#[test]
+fn a_call_that_finds_a_peers_kernel_failed_waits_for_the_cause() {
+    ranks_on("nvidia", 2).run(|world| {
+        let (data, sum) = (filled(&world, 9, 1.0_f32), Collective::all_reduce(Op::Sum));
+        if world.rank() == 1 {
+            let team = world.with_timeout(Duration::from_millis(500));
+            // SAFETY: the buffer outlives the wait below.
+            unsafe { team.send_receive_raw(&[], &[(raw(&data), 0)], Stream::DEFAULT) }.unwrap();
+            process::Peer::introduce_self();
+            world.synchronize(Stream::DEFAULT).unwrap_err();
+            return board::wait_for("told");
+        }
+        let stopped = process::Peer::find(1).stop();
+        // SAFETY: the buffer outlives the kernel. The call fails at once if the stop came late.
+        let _ = unsafe { world.run_raw(&sum, raw(&data), raw(&data), Stream::DEFAULT) };
+        board::poll_until("the failure", || world.status().is_err());
+        let error = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(Duration::from_millis(100));
+                drop(stopped);
+            });
+            world.barrier().unwrap_err()
+        });
+        assert!(matches!(error, Error::Timeout { rank, .. } if rank == 1), "{error}");
+        board::post("told", "");
+    });
+}
+
+/// On AMD, unmapping the dropped team's registered memory waits for the default stream.
+#[test]
+fn kernels_are_told_of_failures_while_a_dropped_team_is_being_freed() {
+    ranks_on("amd", 2).run(|world| {
+        let (stream, data) = (new_stream(&world), filled(&world, 9, 1.0_f32));
+        let (team, sum) = (world.subset([0, 1]).unwrap(), Collective::all_reduce(Op::Sum));
+        let memory = world.gpu().unwrap().allocate(4096).unwrap();
+        // SAFETY: the memory outlives the window, and nothing uses it.
+        let window = unsafe { team.register::<u8>(memory.as_ptr().cast(), 4096) }.unwrap();
+        if world.rank() == 1 {
+            board::wait_for("queued");
+        }
+        // SAFETY: the buffer outlives the waits below.
+        let queue =
+            |team: &Team, stream| unsafe { team.run_raw(&sum, raw(&data), raw(&data), stream) };
+        queue(&team, stream.handle()).unwrap();
+        drop((window, team));
+        if world.rank() == 1 {
+            world.synchronize(stream.handle()).unwrap();
+            std::thread::sleep(Duration::from_millis(300));
+            world.broadcast_in_place(&mut [0_u8], 7).unwrap_err();
+        } else {
+            queue(&world, Stream::DEFAULT).unwrap();
+            board::post("queued", "");
+            let error = world.synchronize(Stream::DEFAULT).unwrap_err();
+            assert_mentions(&error, &["rank 1 refused broadcast"]);
+        }
+        board::meet("told", 0..2);
+    });
+}
+
+#[test]
+fn a_forked_child_is_refused_and_leaves_the_kernels_alone() {
+    on_each_vendor(2, |world| {
+        let (data, sum) = (filled(&world, 9, 1.0_f32), Collective::all_reduce(Op::Sum));
+        if world.rank() == 1 {
+            board::wait_for("forked");
+        }
+        // SAFETY: the buffer outlives the wait below.
+        unsafe { world.run_raw(&sum, raw(&data), raw(&data), Stream::DEFAULT) }.unwrap();
+        let Some(child) = process::fork() else {
+            let outcomes = [world.status(), world.barrier(), data.to_vec().map(drop)];
+            let is_refused = outcomes.iter().all(|it| matches!(it, Err(Error::Forked { .. })));
+            drop((data, world));
+            // SAFETY: it ends the child without running the parent's exit handlers.
+            unsafe { libc::_exit(i32::from(!is_refused)) }
+        };
+        let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+        assert_eq!(status.exit_status(), Some(0));
+        board::post("forked", "");
+        world.synchronize(Stream::DEFAULT).unwrap();
+        assert_all(&data, 2.0);
+    });
+}
+
+#[test]
+fn a_world_that_is_never_dropped_leaves_the_driver_alone_at_exit() {
+    /// Stands where a driver's own handler does.
+    extern "C" fn expect_no_calls() {
+        let before = driver_calls().len();
+        std::thread::sleep(Duration::from_millis(300));
+        assert_eq!(driver_calls().len(), before);
+    }
+    ranks_on("nvidia", 1).env("DOUBLES_LEAKS", "allow").run_unjoined(|| {
+        log_driver_calls();
+        // SAFETY: it is a plain function, and aborts if it panics.
+        unsafe { libc::atexit(expect_no_calls) };
+        std::mem::forget(World::from_env().unwrap());
+    });
 }

@@ -1,14 +1,17 @@
 //! Registered memory: a framework's tensors, shared with no copy.
 
+use std::cell::RefCell;
+
 use symheap::{
-    Algorithm, Collective, DType, Grid, Matmul, MemoryKind, Op, Product, RawSlice, Stream, Team,
-    Window, World,
+    Algorithm, Collective, DType, Error, Grid, Matmul, MemoryKind, Op, Product, RawSlice, Signal,
+    Stream, Team, Until, Window, World,
 };
 use symheap_core::Span;
 use symheap_gpu::sys::HANDLE_DESCRIPTOR;
 
 use crate::framework::Framework;
-use crate::support::{assert_mentions, assert_sums, join_with_link, own_rank};
+use crate::support::job::is_rank;
+use crate::support::{assert_mentions, assert_sums, board, join_with_link, own_rank};
 use crate::{VENDORS, driver_calls, filled, log_driver_calls, on_each_vendor, ranks_on, raw, rig};
 
 const PIECE: usize = 2 << 20;
@@ -228,4 +231,49 @@ fn mappings_last_until_all_members_have_dropped_theirs() {
             assert_sums(&world, 5);
         });
     }
+}
+
+fn use_registered_memory(world: &World, tensor: usize) -> symheap::Result<()> {
+    let (window, flag) = (register(world, tensor, 2)?, world.window::<u64>(1)?);
+    let peer = 1 - world.rank().index();
+    window.swap(peer, 0, 5)?;
+    window.put_signal(peer, 1, &[6], Signal::set(&flag, 0, 1))?;
+    flag.wait_until(0, Until::equal(1).from(peer))?;
+    assert_eq!(window.to_vec()?, [5, 6]);
+    world.unregister(window)
+}
+
+/// The first job lists the calls, as the doubles number them. They also report what is leaked.
+#[test]
+fn failing_each_driver_call_of_windows_hangs_no_rank_and_leaks_nothing() {
+    let rank = || {
+        log_driver_calls();
+        let world = World::from_env().unwrap();
+        let pool = world.gpu().unwrap().allocate(8).unwrap();
+        let start = driver_calls().len();
+        let outcome = use_registered_memory(&world, pool.as_ptr() as usize);
+        let calls = driver_calls();
+        assert!(!matches!(outcome, Err(Error::Timeout { .. })), "{outcome:?}");
+        let kinds = ["cuMem", "cuModule", "cuLaunch", "cuDevice", "cuStreamCreate", "cuStreamWait"];
+        let is_ours = |&index: &usize| kinds.iter().any(|kind| calls[index].starts_with(kind));
+        let numbered = |index: usize| {
+            let so_far = calls[..=index].iter().filter(|call| **call == calls[index]).count();
+            format!("{}:{so_far}@1\n", calls[index])
+        };
+        let list: String = (start..calls.len()).filter(is_ours).map(numbered).collect();
+        board::post(&format!("calls of {}", own_rank()), list);
+    };
+    let (list, mut index) = (RefCell::new(String::new()), 0);
+    ranks_on("nvidia", 2).supervise(rank, |job| {
+        assert_eq!(job.wait().unwrap(), []);
+        list.replace(board::read("calls of 1"));
+    });
+    // A rank has no list, and goes on until it comes to its own job.
+    while let Some(call) = list.borrow().lines().nth(index).or(is_rank().then_some("")) {
+        ranks_on("nvidia", 2).env("DOUBLES_FAIL", call).supervise(rank, |job| {
+            assert_eq!(job.wait().unwrap(), [], "when {call} failed");
+        });
+        index += 1;
+    }
+    assert!(index > 20, "only {index} calls");
 }

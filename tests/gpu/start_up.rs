@@ -3,7 +3,7 @@
 use symheap::{Config, DriverChoice, Error, MemoryKind, Op, World};
 
 use crate::support::{Ranks, assert_mentions, assert_sums, join_with_link, own_rank};
-use crate::{VENDORS, assert_all, driver_calls, filled, log_driver_calls, ranks_on};
+use crate::{VENDORS, assert_all, driver_calls, filled, log_driver_calls, new_stream, ranks_on};
 
 /// Of the doubles' first two GPUs.
 const PCI: [&str; 2] = ["0000:1b:00.0", "0000:3b:00.0"];
@@ -40,6 +40,7 @@ fn gpus_without_peer_access_join_and_say_why_they_cannot_work_together() {
             assert_mentions(&world.allocate::<u8>(1).unwrap_err(), &[PCI[0], "cannot map", PCI[1]]);
             assert_sums(&world.with_memory(MemoryKind::Host), 9);
             assert_sums(&world.subset([world.rank()]).unwrap(), 9);
+            world.synchronize(new_stream(&world).handle()).unwrap();
         });
     }
 }

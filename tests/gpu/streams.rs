@@ -189,3 +189,102 @@ fn a_graph_refuses_ordinary_host_memory() {
         assert_mentions(&error, &["cannot capture ordinary host memory"]);
     });
 }
+
+#[test]
+fn each_threads_own_default_stream_takes_its_turn() {
+    on_each_vendor(2, |world| {
+        // SAFETY: every thread has this stream.
+        let (data, per_thread) = (filled(&world, 9, 1.0_f32), unsafe { Stream::from_raw(2 as _) });
+        if world.rank() == 1 {
+            board::wait_for("queued");
+        }
+        queue_sum(&world, raw(&data), raw(&data), per_thread);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                queue_sum(&world, raw(&data), raw(&data), per_thread);
+                board::post("queued", "");
+                world.synchronize(per_thread).unwrap();
+            });
+        });
+        assert_all(&data, 4.0);
+    });
+}
+
+#[test]
+fn a_raw_send_carries_what_its_stream_writes_to_pinned_memory() {
+    on_each_vendor(2, |world| {
+        let (stream, input) = (new_stream(&world), filled(&world, 1, 1.0_f32));
+        let pinned = world.gpu().unwrap().driver().pinned(4).unwrap();
+        let output = RawSlice::new(pinned.host() as _, 1, DType::F32);
+        if world.rank() == 1 {
+            board::wait_for("queued");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        queue_sum(&world, raw(&input), output, stream.handle());
+        if world.rank() == 0 {
+            board::post("queued", "");
+            // SAFETY: the memory outlives the call.
+            unsafe { world.send_raw(output, 1, stream.handle()) }.unwrap();
+        } else {
+            let mut sum = [0.0_f32];
+            world.receive(&mut sum, 0).unwrap();
+            assert_eq!(sum, [2.0]);
+        }
+        world.synchronize(stream.handle()).unwrap();
+    });
+}
+
+#[test]
+fn a_graph_refuses_a_tagged_message() {
+    ranks_on("nvidia", 1).run(|world| {
+        let (stream, data) = (new_stream(&world), filled(&world, 1, 1_u8));
+        // SAFETY: the buffer outlives the call.
+        let queue = || unsafe { world.send_raw(raw(&data), 0, stream.handle()) };
+        let error = world.gpu().unwrap().capture(stream.handle(), queue).unwrap_err();
+        assert_mentions(&error, &["cannot capture", "send_receive_raw"]);
+    });
+}
+
+/// There a query from any thread can spoil a capture.
+#[test]
+fn hip_is_asked_nothing_once_the_calls_have_run() {
+    ranks_on("amd", 1).run_unjoined(|| {
+        log_driver_calls();
+        let world = World::from_env().unwrap();
+        assert_sums(&world, 9);
+        let queries = || driver_calls().iter().filter(|call| call.contains("Query")).count();
+        let before = queries();
+        std::thread::sleep(Duration::from_millis(300));
+        // One may have been on its way.
+        assert!(queries() <= before + 1);
+    });
+}
+
+#[test]
+fn safe_calls_refuse_a_stream_that_is_gone() {
+    ranks_on("nvidia", 1).run(|world| {
+        let other = World::join(symheap::Config::new().alone().device(1)).unwrap();
+        let gone = new_stream(&other).handle();
+        drop(other);
+        assert_mentions(&world.synchronize(gone).unwrap_err(), &["not of this rank's GPU"]);
+        let error = world.gpu().unwrap().capture(gone, || Ok(())).unwrap_err();
+        assert_mentions(&error, &["not of this rank's GPU"]);
+    });
+}
+
+#[test]
+fn teams_that_come_and_go_never_make_two_ranks_share_a_hardware_queue() {
+    ranks_on("nvidia", 1).env("DOUBLES_GPUS", 1).env("DOUBLES_QUEUES", 8).run_unjoined(|| {
+        let sums = World::threads(2, symheap::Config::new(), |world| {
+            for _ in 0..20 {
+                if world.rank() == 0 {
+                    world.subset([0])?;
+                }
+                assert_sums(&world, 9);
+                assert_sums(&world.subset([0, 1])?, 9);
+            }
+            Ok(())
+        });
+        sums.unwrap();
+    });
+}

@@ -93,7 +93,8 @@ const WEIGHTS: [f32; 12] = [1.0; 12];
 type Dense<'a> = Product<&'static [f32], &'a mut [f32]>;
 
 fn foreign_stream() -> Stream {
-    Stream::from_raw(without_provenance_mut(0x1000))
+    // SAFETY: no call here is on a GPU.
+    unsafe { Stream::from_raw(without_provenance_mut(0x1000)) }
 }
 
 fn null_slice() -> RawSlice {

@@ -57,6 +57,8 @@ fn assert_allocates_nothing(team: &Team, what: &str, mut call: impl FnMut(usize)
         call(len);
         assert_eq!(ALLOCATIONS.get() - before, 0, "allocations in {what} of {len}");
     }
+    // A wait that finds a peer gone allocates, so none may exit while another still counts.
+    team.barrier().unwrap();
 }
 
 #[test]

@@ -32,7 +32,23 @@ fn faults(program: &str, kernel: &Kernel, architecture: &str) -> Vec<String> {
     let Kernel { local_bytes, spills, .. } = *kernel;
     let spilled = (local_bytes + spills > 0)
         .then(|| format!("has {local_bytes} bytes of local memory and spills {spills} registers"));
-    absent.chain(present).chain(spilled).collect()
+    let overtaking =
+        overtakes_write_back(kernel).map(|it| format!("has a {it} before a write-back ends"));
+    absent.chain(present).chain(spilled).chain(overtaking).collect()
+}
+
+/// AMD's compiler may drop the wait that ends a release, and a flag could then overtake its data.
+fn overtakes_write_back(kernel: &Kernel) -> Option<&str> {
+    let has = |words: &[String], part: &str| words.iter().any(|word| word.contains(part));
+    let publishes = |words: &[String]| {
+        let is_scoped = has(words, "sc1") || has(words, "glc");
+        has(words, "s_barrier") || has(words, "_atomic") || (has(words, "_store") && is_scoped)
+    };
+    let mut is_writing_back = false;
+    kernel.instructions.iter().find_map(|words| {
+        is_writing_back = has(words, "buffer_wbl2") || (is_writing_back && !has(words, "vmcnt(0)"));
+        (is_writing_back && publishes(words)).then(|| words[0].as_str())
+    })
 }
 
 /// Returns the names of the kernels.

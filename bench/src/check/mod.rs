@@ -10,6 +10,8 @@ mod collectives;
 mod edges;
 mod exchange;
 mod fused;
+mod graphs;
+mod grouped;
 mod memory;
 mod messages;
 mod mismatches;
@@ -47,9 +49,10 @@ const CHECKS: &[(&str, Check)] = &[
     ("dtypes and ops", collectives::dtypes_and_ops),
     ("special values", collectives::special_values),
     ("non-blocking collectives", |probe| collectives::in_form(probe, Form::Started)),
-    ("raw collectives", |probe| collectives::in_form(probe, Form::Raw)),
+    ("raw collectives", |probe| collectives::in_form(probe, Form::Raw).and_then(|()| graphs::check(probe))),
     ("send and receive", messages::sizes),
     ("message matching", messages::matching),
+    ("grouped messages", grouped::check),
     ("put and get", one_sided::transfers::put_and_get),
     ("put with signal", one_sided::transfers::put_with_signal),
     ("wait-until", one_sided::waits::check),
@@ -63,6 +66,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("all-gather-matmul along K", |probe| fused::all_gather_matmul(probe, Axis::K)),
     ("matmul-reduce-scatter", fused::matmul_reduce_scatter),
     ("matmul-reduce-scatter order", fused::tree_order),
+    ("wide fused ops", fused::wide_products),
+    ("fused ops by copy engine", fused::copy_engine),
 ];
 
 /// The number of outcomes that [`run`] gives.

@@ -63,6 +63,7 @@ pub struct Status {
     pub killed: AtomicU64,
     pub is_gone: [AtomicU32; MOST_MEMBERS],
     pub finished_ticket: AtomicU64,
+    pub is_failing: AtomicU64,
     pub cause: AtomicU64,
     /// A [`Report`].
     pub report: [AtomicU64; size_of::<Report>() / size_of::<u64>()],

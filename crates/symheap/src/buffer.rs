@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 
-use symheap_core::{Error, MemoryKind, Result};
+use symheap_core::{Error, Fault, MemoryKind, Result};
 use symheap_heap::Block;
 
 use crate::operand::sealed::{Readable, Writable};
@@ -14,8 +14,8 @@ use crate::{Element, RawSlice};
 ///
 /// Collectives read and write a buffer in place, where ordinary memory has to be copied through the
 /// team's scratch. Peers touch it only while it is lent to a call, so between calls one in host
-/// memory lends plain slices. If it was the output of a call that failed, a stalled peer may still write to it: from
-/// then on it can only be copied from, and its memory is never reused.
+/// memory lends plain slices. If it was the output of a call that failed, a stalled peer may still
+/// write to it: from then on it can only be copied from, and its memory is never reused.
 ///
 /// Dropping a buffer frees it on this rank, and waits for nobody.
 ///
@@ -113,8 +113,16 @@ impl<T: Element> Buffer<T> {
 
     /// A copy of all elements.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut data = vec![T::default(); self.len];
-        self.read(0, &mut data).map(|()| data)
+        // A GPU can have more memory than its host.
+        let (mut data, rank) = (Vec::<T>::new(), self.block.heap().rank());
+        let reserved = data.try_reserve_exact(self.len);
+        reserved.map_err(|error| Fault::new("copy a buffer to a vector", error).on(rank))?;
+        // SAFETY: the vector has room for the elements, and any bytes are one.
+        unsafe {
+            self.copy(self.block.address(), data.as_mut_ptr() as usize, self.raw().bytes())?;
+            data.set_len(self.len);
+        }
+        Ok(data)
     }
 
     /// Some of the elements, to pass to a call as its input.

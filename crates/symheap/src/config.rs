@@ -165,7 +165,7 @@ impl Config {
     }
 
     /// The most blocks that a team's collective takes on a GPU (`SYMHEAP_BLOCKS`, 1 to 128; default:
-    /// a quarter of its multiprocessors, up to 32). Each costs the team about 1 MiB of scratch.
+    /// a quarter of its multiprocessors, up to 32). Each costs the team about 1.5 MiB of scratch.
     pub fn blocks(self, blocks: usize) -> Self {
         Self { blocks: Some(blocks), ..self }
     }

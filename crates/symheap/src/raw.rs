@@ -76,24 +76,43 @@ impl RawSlice {
 /// The host has only [`Stream::DEFAULT`], on which a call has run by the time it returns. Ranks that
 /// share a GPU and a process share its default stream too, and so each needs another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stream(pub(crate) usize);
+pub struct Stream {
+    handle: usize,
+    /// Whether the caller has promised that it is alive. One of ours can be looked up.
+    is_foreign: bool,
+}
 
 impl Stream {
     /// The default stream.
-    pub const DEFAULT: Self = Self(0);
+    pub const DEFAULT: Self = Self { handle: 0, is_foreign: false };
 
     /// A vendor's stream handle.
-    pub fn from_raw(handle: *mut c_void) -> Self {
-        Self(handle as usize)
+    ///
+    /// # Safety
+    /// Whenever it is passed to a call on a GPU, it is a live stream of that GPU.
+    pub unsafe fn from_raw(handle: *mut c_void) -> Self {
+        Self { handle: handle as usize, is_foreign: !handle.is_null() }
     }
 
     /// The vendor's handle.
     pub fn as_raw(self) -> *mut c_void {
-        self.0 as *mut c_void
+        self.handle as *mut c_void
+    }
+
+    pub(crate) fn of(owned: &symheap_gpu::OwnedStream) -> Self {
+        Self { handle: owned.handle().0, is_foreign: false }
     }
 
     pub(crate) fn on_gpu(self) -> symheap_gpu::Stream {
-        symheap_gpu::Stream(self.0)
+        symheap_gpu::Stream(self.handle)
+    }
+
+    /// For safe calls, which may be given the handle of a stream that is gone.
+    pub(crate) fn check_on(self, gpu: &symheap_gpu::Gpu) -> Result<(), &'static str> {
+        match self == Self::DEFAULT || self.is_foreign || gpu.has_stream(self.on_gpu()) {
+            true => Ok(()),
+            false => Err("the stream is not of this rank's GPU; take one from `World::gpu`"),
+        }
     }
 
     pub(crate) fn check(self) -> Result<(), String> {

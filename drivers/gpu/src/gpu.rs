@@ -15,7 +15,7 @@ use crate::explain::explain;
 use crate::memory::Reservations;
 use crate::module::Modules;
 use crate::pinned::Pool;
-use crate::stream::create_stream;
+use crate::stream::{Streams, create_stream};
 use crate::{Api, Choice, Device, Failure, lock, output};
 
 /// An open GPU. Any thread may call it, and finds its own context and device unchanged.
@@ -34,6 +34,7 @@ pub(crate) struct Shared {
     pub modules: Modules,
     pub pinned: Pool,
     pub reservations: Reservations,
+    pub streams: Streams,
     /// For copies that the caller waits for. No kernel ever runs on it.
     pub stream: Owned,
     pub format: Format,
@@ -191,6 +192,7 @@ impl Shared {
             modules: Modules::default(),
             pinned: Pool::default(),
             reservations: Reservations::default(),
+            streams: Streams::default(),
             stream,
             format,
             device,

@@ -1,12 +1,12 @@
 //! Streams, events, and copies that are ordered on a stream.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use symheap_core::{Fault, Span};
 
 use crate::context::{Context, Owned};
 use crate::sys::{self, Calls};
-use crate::{Failure, Gpu};
+use crate::{Failure, Gpu, lock};
 
 /// The vendor's handle of a live stream of this GPU. 0 is the default stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,15 +14,36 @@ pub struct Stream(pub usize);
 
 /// A stream that does not wait for the default one. Its work goes on after it is dropped.
 pub struct OwnedStream {
-    owned: Owned,
-    _gpu: Arc<Gpu>,
+    handle: Stream,
+    gpu: Arc<Gpu>,
 }
 
 impl OwnedStream {
-    /// The handle, valid while this lives.
+    /// The handle. Once this is dropped, the stream may be given out again.
     pub fn handle(&self) -> Stream {
-        Stream(self.owned.handle)
+        self.handle
     }
+}
+
+impl Drop for OwnedStream {
+    fn drop(&mut self) {
+        // A forked child may have inherited the lock while it was held.
+        if !self.gpu.context().is_inherited() {
+            let mut streams = lock(&self.gpu.shared.streams.0);
+            let ours = streams.iter_mut().filter(|stream| stream.owned.handle == self.handle.0);
+            ours.for_each(|stream| stream.is_taken = false);
+        }
+    }
+}
+
+/// A device's streams, which last as long as it is open. Drivers deal out their few hardware queues
+/// in turn, so with a new stream each time, two that wait for each other would come to share one.
+#[derive(Default)]
+pub(crate) struct Streams(Mutex<Vec<Pooled>>);
+
+struct Pooled {
+    owned: Owned,
+    is_taken: bool,
 }
 
 /// A point in a stream.
@@ -57,10 +78,27 @@ fn is_ready(query: Result<(), Failure>) -> Result<bool, Failure> {
 }
 
 impl Gpu {
-    /// Creates a stream.
+    /// A stream with no work on it.
     pub fn stream(self: &Arc<Self>) -> Result<OwnedStream, Fault> {
-        let owned = self.context().call("create a stream", |_| create_stream(self.context()))?;
-        Ok(OwnedStream { owned, _gpu: self.clone() })
+        let mut streams = lock(&self.shared.streams.0);
+        let is_free = |stream: &Pooled| {
+            !stream.is_taken && self.is_idle(Stream(stream.owned.handle)) == Ok(true)
+        };
+        let stream = match streams.iter().position(is_free) {
+            Some(index) => &mut streams[index],
+            None => {
+                let create = |_: &Calls| create_stream(self.context());
+                let owned = self.context().call("create a stream", create)?;
+                streams.push_mut(Pooled { owned, is_taken: false })
+            }
+        };
+        stream.is_taken = true;
+        Ok(OwnedStream { handle: Stream(stream.owned.handle), gpu: self.clone() })
+    }
+
+    /// Whether `stream` came from [`Self::stream`], and so is alive.
+    pub fn has_stream(&self, stream: Stream) -> bool {
+        lock(&self.shared.streams.0).iter().any(|known| known.owned.handle == stream.0)
     }
 
     /// Creates an event, which keeps no time.

@@ -1,25 +1,23 @@
 //! Launches the plan kernel.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 
-use symheap_core::{DType, Driver, Error, Result, Span};
+use symheap_core::{DType, Result, Span};
 use symheap_device::{MOST_MEMBERS, NO_TICKET};
-use symheap_gpu::{Grid, Kernel};
-use symheap_heap::Block;
+use symheap_gpu::Grid;
 
 use super::areas::{GRAIN, share};
-use super::lower::{Lowered, Members};
+use super::loaded::Uploaded;
+use super::lower::Members;
 use super::session::KernelCall;
-use super::{Access, DeviceSession, DeviceTeam, Launching, Program};
+use super::{Access, DeviceSession, Launching};
 use crate::algorithms;
 use crate::executor::{Call, Counts};
 use crate::header::{Kind, Signature};
 use crate::partition::Partition;
-use crate::plan::{Algorithm, Pattern, Plan, Task};
+use crate::plan::{Algorithm, Pattern, Task};
 use crate::select::select_on_device;
-use crate::session::{Options, Session};
+use crate::session::Session;
 
 const THREADS: usize = 512;
 
@@ -60,66 +58,6 @@ enum Blocks<'a> {
     Listed(&'a Partition),
 }
 
-struct Uploaded {
-    plan: Plan,
-    lowered: Lowered,
-    block: Block,
-    bytes: usize,
-}
-
-/// The kernels and the plans that a team has used. Graphs may hold them, so none is ever dropped.
-pub struct Collectives {
-    /// For even counts, and for uneven ones.
-    kernels: [Option<[Kernel; 2]>; DType::ALL.len()],
-    plans: HashMap<(Algorithm, u8, u32), Uploaded>,
-    rewrite_plan: Option<fn(&mut Plan)>,
-}
-
-impl Collectives {
-    pub fn new(options: &Options) -> Self {
-        Self {
-            kernels: Default::default(),
-            plans: HashMap::new(),
-            rewrite_plan: options.rewrite_plan,
-        }
-    }
-
-    fn get(
-        &mut self,
-        team: &DeviceTeam,
-        (kind, dtype): (Kind, DType),
-        (algorithm, task): (Algorithm, Task),
-    ) -> Result<(&[Kernel; 2], &Uploaded)> {
-        let dtype = if task.pattern.reduces() { dtype } else { DType::F32 };
-        let kernels = match &mut self.kernels[dtype as usize] {
-            Some(kernels) => kernels,
-            missing => {
-                let program = Program::plan(dtype);
-                let even = team.kernel(&program, "symheap_plan")?;
-                missing.insert([even, team.kernel(&program, "symheap_uneven_plan")?])
-            }
-        };
-        let uploaded = match self.plans.entry((algorithm, task.pattern as u8, task.root)) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let (me, rank) = (team.group.me() as u32, team.group.lanes().rank());
-                let refusal =
-                    || Error::argument(rank, kind, format!("it has no {algorithm} algorithm"));
-                let mut plan = algorithms::plan(algorithm, task, me).ok_or_else(refusal)?;
-                self.rewrite_plan.inspect(|rewrite| rewrite(&mut plan));
-                let lowered = Lowered::new(&plan, me);
-                let bytes = lowered.bytes();
-                let block = team.lanes().allocate(bytes.len(), 0)?;
-                // SAFETY: the block is new, and as long.
-                unsafe { team.gpu().copy(bytes.as_ptr() as usize, block.address(), bytes.len()) }
-                    .map_err(team.blame())?;
-                entry.insert(Uploaded { plan, lowered, block, bytes: bytes.len() })
-            }
-        };
-        Ok((kernels, uploaded))
-    }
-}
-
 impl Session {
     /// Queues a collective on the GPU.
     ///
@@ -135,13 +73,13 @@ impl Session {
 
     /// Loads what a collective on the GPU needs, whatever its size and algorithm.
     pub fn prepare_on_device(&mut self, kind: Kind, dtype: DType, root: usize) -> Result<()> {
-        let Some(DeviceSession { team, collectives, .. }) = self.device.as_deref_mut() else {
+        let Some(DeviceSession { team, loaded, .. }) = self.device.as_deref_mut() else {
             return Ok(());
         };
         let task =
             Task { pattern: kind.pattern(), size: team.group.size() as u32, root: root as u32 };
         algorithms::offered(task.pattern).iter().try_for_each(|&algorithm| {
-            collectives.get(team, (kind, dtype), (algorithm, task)).map(drop)
+            loaded.plan(team, (kind, dtype), (algorithm, task)).map(drop)
         })
     }
 }
@@ -174,9 +112,9 @@ impl DeviceSession {
         let kernel_call = self.begin(&signature, call.timeout);
 
         let (stream, most_blocks) = (self.stream(), self.blocks());
-        let Self { team, collectives, staging, .. } = self;
+        let Self { team, loaded, staging, .. } = self;
         let (kernels, Uploaded { plan, lowered, block, bytes }) =
-            collectives.get(team, (kind, dtype), (algorithm, task))?;
+            loaded.plan(team, (kind, dtype), (algorithm, task))?;
         let offer = |side: usize, is_offered: bool| match spans[side].bytes {
             0 => 0,
             _ if !is_offered || plan.uses_inboxes() => STAGED,

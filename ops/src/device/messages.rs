@@ -2,9 +2,9 @@
 
 use symheap_core::{DType, Error, Rank, Result, Span};
 use symheap_device::Report;
-use symheap_gpu::{Grid, Kernel};
+use symheap_gpu::Grid;
 
-use super::{Access, DeviceSession, Launching, Program};
+use super::{Access, DeviceSession, Launching};
 use crate::header::Kind;
 use crate::session::Session;
 
@@ -60,7 +60,8 @@ impl Session {
                 *message =
                     [unsafe { device.borrow(data.into(), access) }?, data.bytes | label << 48];
             }
-            let kernel = device.message_kernel()?;
+            let stream = device.stream();
+            let kernel = device.loaded.message_kernel(&device.team)?;
             let (team, areas) = (&device.team, &device.team.areas);
             let arguments = Arguments {
                 team: team.state(),
@@ -80,25 +81,16 @@ impl Session {
             let grid = Grid { blocks, threads: THREADS, shared_bytes: 0 };
             let arguments = [(&raw const arguments).cast()];
             // SAFETY: that is the kernel's parameter; the memory is the caller's promise.
-            unsafe { team.gpu().launch(&kernel, grid, &arguments, device.stream()) }
-                .map_err(team.blame())
+            unsafe { team.gpu().launch(kernel, grid, &arguments, stream) }.map_err(team.blame())
         })
     }
 
     /// Loads the kernel of [`Self::send_receive`].
     pub fn prepare_send_receive(&mut self) -> Result<()> {
-        self.device.as_deref_mut().map_or(Ok(()), |device| device.message_kernel().map(drop))
-    }
-}
-
-impl DeviceSession {
-    fn message_kernel(&mut self) -> Result<Kernel> {
-        Ok(match &mut self.message_kernel {
-            Some(kernel) => kernel.clone(),
-            missing => {
-                missing.insert(self.team.kernel(&Program::messages(), "symheap_messages")?).clone()
-            }
-        })
+        let Some(DeviceSession { team, loaded, .. }) = self.device.as_deref_mut() else {
+            return Ok(());
+        };
+        loaded.message_kernel(team).map(drop)
     }
 }
 

@@ -5,18 +5,28 @@
 
 mod areas;
 mod collective;
+mod exit;
+mod fused;
+mod loaded;
 mod lower;
+mod messages;
 mod order;
 mod programs;
+mod regions;
 mod report;
 mod session;
 mod staging;
 mod team;
 mod watchdog;
+mod window;
 
 pub use areas::DeviceAreas;
+pub use fused::Problem;
+pub use messages::{MOST_MESSAGES, Parcel};
 pub use programs::{Program, programs};
+pub use regions::{Registration, RowSet};
 pub use session::{DeviceSession, Launching};
 pub use staging::{Access, Area, Staging};
 pub use team::{Accelerator, DeviceTeam};
 pub use watchdog::{Watchdog, Watched};
+pub use window::{Cell, Condition, DeviceWindow, Errand, Signal, Transfer};

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use symheap_core::Fault;
 use symheap_gpu::{Event, Gpu, Stream};
 
+/// The handle by which each thread names a default stream of its own.
+const PER_THREAD: Stream = Stream(2);
+
 pub struct Order {
     gpu: Arc<Gpu>,
     /// After the last call that was queued, or that a graph has replayed.
     last: Arc<Event>,
-    /// The stream of that call, unless a graph may have run since.
+    /// The stream of that call, unless a graph may have run since, or the handle is ambiguous.
     last_stream: Option<Stream>,
     /// After the last call of the capture with this id. An event cannot serve inside and outside.
     in_capture: (Event, Option<u64>),
@@ -38,7 +41,7 @@ impl Order {
     /// Marks the end of the call that entered.
     pub fn leave(&mut self, stream: Stream, capture: Option<u64>) -> Result<(), Fault> {
         self.was_captured |= capture.is_some();
-        self.last_stream = (!self.was_captured).then_some(stream);
+        self.last_stream = (!self.was_captured && stream != PER_THREAD).then_some(stream);
         if capture.is_none() {
             return self.gpu.record(&self.last, stream, false);
         }

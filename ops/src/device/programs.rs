@@ -29,6 +29,16 @@ impl Program {
         }
     }
 
+    /// The kernel for groups of sends and receives.
+    pub fn messages() -> Self {
+        Self::new("messages", include_str!("../../kernels/messages.cu"), &[])
+    }
+
+    /// The kernels for one-sided operations.
+    pub fn one_sided() -> Self {
+        Self::new("one-sided", include_str!("../../kernels/one_sided.cu"), &[])
+    }
+
     /// The plan kernel. That of any type serves the collectives that only copy.
     pub fn plan(dtype: DType) -> Self {
         let kernel = include_str!("../../kernels/plan.cu");
@@ -37,6 +47,8 @@ impl Program {
 }
 
 /// Every program that the library may compile for an architecture.
-pub fn programs(_vendor: Vendor, _architecture: &str) -> Vec<Program> {
-    DType::ALL.iter().map(|&dtype| Program::plan(dtype)).collect()
+pub fn programs(vendor: Vendor, architecture: &str) -> Vec<Program> {
+    let plans = DType::ALL.iter().map(|&dtype| Program::plan(dtype)).chain([Program::messages()]);
+    let plans = plans.chain([Program::one_sided()]);
+    plans.chain(super::fused::programs(vendor, architecture)).collect()
 }

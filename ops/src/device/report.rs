@@ -4,9 +4,9 @@ use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use symheap_core::{DType, Deadline, Error, Fault, Result, Span};
-use symheap_device::{Cause, Report};
-use symheap_gpu::Stream;
+use symheap_core::{DType, Deadline, Error, Fault, Rank, Result, Span};
+use symheap_device::{Cause, Report, WAITERS};
+use symheap_gpu::{Stream, Vendor};
 
 use super::DeviceTeam;
 use crate::group::Awaited;
@@ -15,13 +15,14 @@ use crate::header::{Header, Kind};
 /// How often a rank whose kernel was stopped by a peer's looks for that peer's explanation.
 const LOOK_EVERY: Duration = Duration::from_millis(1);
 
-/// What waited, by `Report::waiter`. The first is a collective, which its header names.
-const WAITERS: [&str; 1] = ["a collective"];
+const TIME_TO_REPORT: Duration = Duration::from_millis(500);
 
 impl DeviceTeam {
-    /// Fails if a kernel has given up, or the team has failed. It never waits.
+    /// Fails if a kernel has given up. It waits for no peer.
     #[inline]
     pub fn check(&self) -> Result<()> {
+        // Drivers do not let a forked child inherit pinned memory.
+        self.lanes().heap().check_not_forked()?;
         match self.verdict() {
             None => Ok(()),
             Some(Ok(error) | Err(error)) => Err(error),
@@ -31,6 +32,17 @@ impl DeviceTeam {
     /// Waits for the work on `stream`, and fails if a kernel of the team has given up.
     pub fn synchronize(&self, stream: Stream, timeout: Duration) -> Result<()> {
         self.gpu().synchronize(stream).map_err(|fault| self.fail(self.blame()(fault)))?;
+        self.check_for_cause(timeout)
+    }
+
+    /// As `check`, but if a kernel has given up over another's failure, waits for the cause of that.
+    #[inline]
+    pub(super) fn check_for_cause(&self, timeout: Duration) -> Result<()> {
+        if self.verdict().is_none() { Ok(()) } else { self.wait_for_cause(timeout) }
+    }
+
+    #[cold]
+    fn wait_for_cause(&self, timeout: Duration) -> Result<()> {
         let deadline = Deadline::after(timeout);
         loop {
             match self.verdict() {
@@ -52,7 +64,7 @@ impl DeviceTeam {
     #[cold]
     pub(super) fn fail_now(&self, error: Error) -> Error {
         let error = self.fail_at(error, self.group.completed() + 1);
-        self.watch();
+        self.exchange_news();
         error
     }
 
@@ -65,8 +77,8 @@ impl DeviceTeam {
     }
 
     /// Tells the kernels what the host knows, and the members what the kernels have found.
-    /// Returns whether all calls have run.
-    pub(super) fn watch(&self) -> bool {
+    /// It never calls the driver.
+    pub(super) fn exchange_news(&self) {
         let status = self.status();
         for (member, was_killed) in self.group.absentees() {
             status.is_gone[member].store(1, Release);
@@ -74,25 +86,63 @@ impl DeviceTeam {
                 status.killed.store(member as u64 + 1, Release);
             }
         }
-        // A kernel that has crashed tells nobody.
-        let has_run = self.gpu().has_happened(&self.last_call);
-        let has_run = has_run.map_err(|fault| self.fail(self.blame()(fault)));
         self.verdict();
         if let Some(ticket) = self.group.first_failed_call() {
             status.stop_from.store(ticket, Release);
         }
+    }
+
+    /// Whether all calls have run, or never will. If so, the members know how they went.
+    pub(super) fn has_run(&self) -> bool {
+        let has_run = self.gpu().has_happened(&self.last_call);
+        let has_run = has_run.map_err(|fault| self.fail(self.blame()(fault)));
+        self.exchange_news();
         has_run.unwrap_or(true)
+    }
+
+    /// A kernel that has crashed tells nobody, but any query of its GPU then fails.
+    ///
+    /// On HIP a query can spoil a capture: that of an event last recorded on the capturing stream,
+    /// and in older releases any. So this asks of the team's own stream, and there only if it must.
+    pub(super) fn look_for_crash(&self) {
+        let status = self.status();
+        let is_running = self.queued_ticket.load(Relaxed) > status.finished_ticket.load(Relaxed)
+            && status.is_failing.load(Relaxed) == 0;
+        if (is_running || self.gpu().device().vendor != Vendor::Amd)
+            && let Err(fault) = self.gpu().is_idle(self.stream())
+        {
+            self.fail(self.blame()(fault));
+        }
     }
 
     /// If a kernel has given up: the error with which the team now has failed, or a guess while the
     /// member that knows the cause has yet to tell it.
     #[inline]
     fn verdict(&self) -> Option<Result<Error, Error>> {
-        let cause = Cause::from_word(self.status().cause.load(Acquire))?;
+        if self.status().is_failing.load(Acquire) == 0 {
+            return None;
+        }
+        let Some(cause) = self.reported_cause() else {
+            let guess = || unexplained(self.group.lanes().rank());
+            return Some(self.group.failure().map(|it| self.fail(it.clone())).ok_or_else(guess));
+        };
         let report: Report =
             bytemuck::cast(self.status().report.each_ref().map(|it| it.load(Relaxed)));
         let ticket = report.ticket.min(self.group.completed() + 1);
         Some(self.explain(cause, &report).map(|error| self.fail_at(error, ticket)))
+    }
+
+    /// A kernel that has begun its report ends it within microseconds, unless it crashes.
+    #[cold]
+    fn reported_cause(&self) -> Option<Cause> {
+        let deadline = Deadline::after(TIME_TO_REPORT);
+        loop {
+            let cause = Cause::from_word(self.status().cause.load(Acquire));
+            if cause.is_some() || self.group.failure().is_some() || deadline.has_passed() {
+                return cause;
+            }
+            std::thread::sleep(LOOK_EVERY);
+        }
     }
 
     #[cold]
@@ -102,7 +152,8 @@ impl DeviceTeam {
         for (_, output) in lent.drain(..).filter(|(ticket, _)| *ticket > finished) {
             self.lanes().heap().quarantine(output);
         }
-        self.lanes().heap().quarantine(Span { address: self.state(), bytes: self.areas.total });
+        let scratch = Span { address: self.state(), bytes: self.areas.total };
+        self.scratch_quarantine.call_once(|| self.lanes().heap().quarantine(scratch));
         self.group.fail_at(error, ticket)
     }
 
@@ -117,9 +168,7 @@ impl DeviceTeam {
             Cause::Stopped | Cause::PeerFailed | Cause::PeerGone => {
                 // Looked for first and reported last: a rank that leaves has told why before.
                 let departure = group.departure(Awaited::Member(member), 0);
-                let cause = "a kernel there gave up; ask again for the cause, or see its output";
-                let guess = || Fault::new("finish its call", cause).on(peer);
-                group.known_failure(u64::MAX).or(departure).ok_or_else(guess)
+                group.known_failure(u64::MAX).or(departure).ok_or_else(|| unexplained(peer))
             }
             Cause::TimedOut => Ok(self.timeout(report)),
             Cause::HeadersDiffer => {
@@ -139,7 +188,17 @@ impl DeviceTeam {
                 ];
                 Ok(Error::mismatch(Kind::UnevenAllToAll, "count", sides))
             }
-            Cause::MessagesDiffer => Ok(Error::argument(rank, "a message", "it differs")),
+            Cause::MessagesDiffer => Ok(super::messages::mismatch(rank, peer, report)),
+            Cause::OutOfRange => {
+                let [member, index, count, len] = report.ours;
+                let (end, size) = (index.saturating_add(count), group.size());
+                let reason = match member < size as u64 {
+                    true => format!("elements {index}..{end} are not within a window of {len}"),
+                    false => format!("there is no rank {member} in a team of {size}"),
+                };
+                Ok(Error::argument(rank, "a kernel's one-sided operation", reason))
+            }
+            Cause::NoAtomics => Ok(self.lack_of_atomics("a kernel's atomic", member)),
             Cause::CallsOverlap => {
                 let cause = "two of the team's calls ran at once; launch a graph that holds its \
                              calls on the stream of its other calls";
@@ -166,4 +225,10 @@ impl DeviceTeam {
             timeout: Duration::from_millis(millis as u64),
         }
     }
+}
+
+#[cold]
+fn unexplained(rank: Rank) -> Error {
+    let cause = "a kernel there gave up; ask again for the cause, or see its output";
+    Fault::new("finish its call", cause).on(rank)
 }

@@ -1,13 +1,15 @@
 //! Queues a team's calls on streams, one after another.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use symheap_core::{Error, Result};
 use symheap_device::NO_TICKET;
 use symheap_gpu::Stream;
 
-use super::collective::Collectives;
+use super::fused::Fused;
+use super::loaded::Loaded;
 use super::order::Order;
 use super::{Access, Area, DeviceTeam, Staging, Watched};
 use crate::header::{HEADER_WORDS, Header, Kind, Signature};
@@ -44,7 +46,8 @@ pub(crate) struct KernelCall {
 /// What only the call whose turn it is may touch.
 pub struct DeviceSession {
     pub(crate) team: Arc<DeviceTeam>,
-    pub(super) collectives: Collectives,
+    pub(super) loaded: Loaded,
+    pub(super) fused: Fused,
     order: Order,
     pub(super) staging: Staging,
     /// What kernels in flight may use, and what graphs may.
@@ -70,7 +73,8 @@ impl DeviceSession {
         let (kind, stream) = (Kind::Barrier, team.stream());
         Ok(Self {
             order: Order::new(team.gpu().clone(), team.last_call.clone()).map_err(team.blame())?,
-            collectives: Collectives::new(options),
+            loaded: Loaded::new(&team, options)?,
+            fused: Fused::default(),
             staging: Staging::default(),
             kept: Vec::new(),
             captured: Vec::new(),
@@ -120,6 +124,9 @@ impl DeviceSession {
         group.record(&header);
         self.current.has_begun = true;
         let [ticket, signature @ ..] = header.0;
+        if !self.is_capturing() {
+            team.queued_ticket.store(ticket, Ordering::Relaxed);
+        }
         KernelCall {
             team: team.state(),
             me: group.me() as u32,
@@ -133,17 +140,18 @@ impl DeviceSession {
     }
 
     /// Keeps `resource` until the calls so far have run, and for good if a graph may hold one.
-    #[allow(dead_code)]
     pub(crate) fn keep(&mut self, resource: Box<dyn Send>) {
         if self.was_captured { &mut self.captured } else { &mut self.kept }.push(resource);
     }
 
     fn enter(&mut self, kind: Kind, launching: Launching) -> Result<()> {
         let (gpu, blame) = (self.team.gpu(), self.team.blame());
-        self.team.check()?;
+        self.team.check_for_cause(launching.timeout)?;
         let capture = launching.stream.map(|stream| gpu.capture_id(stream));
         let capture = capture.transpose().map_err(blame)?.flatten();
-        if !self.kept.is_empty() && gpu.has_happened(&self.team.last_call).map_err(blame)? {
+        // On HIP the query would spoil the capture.
+        let may_free = capture.is_none() && !self.kept.is_empty();
+        if may_free && gpu.has_happened(&self.team.last_call).map_err(blame)? {
             self.kept.clear();
         }
         let stream = launching.stream.unwrap_or(self.team.stream());

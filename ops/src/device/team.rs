@@ -1,7 +1,8 @@
 //! What a team has on its members' GPUs.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use bytemuck::Zeroable;
@@ -10,6 +11,7 @@ use symheap_device::{Status, TeamState};
 use symheap_gpu::{Event, Gpu, Kernel, OwnedStream, Pinned, Stream};
 use symheap_lanes::{DeviceLanes, Lease};
 
+use super::regions::Regions;
 use super::window::Carrier;
 use super::{DeviceAreas, Program};
 use crate::group::Group;
@@ -36,8 +38,12 @@ pub struct DeviceTeam {
     stream: OwnedStream,
     /// Happens when the calls so far have run.
     pub(super) last_call: Arc<Event>,
+    /// The ticket of the last call that was queued outside a graph.
+    pub(super) queued_ticket: AtomicU64,
+    pub(super) scratch_quarantine: Once,
     /// The outputs that peers may be writing, each with its call's ticket.
     pub(super) lent: Mutex<VecDeque<(u64, Span)>>,
+    pub(super) regions: Regions,
     /// Set by the first window.
     pub(super) carrier: OnceLock<Arc<Carrier>>,
     lease: OnceLock<Lease>,
@@ -78,7 +84,7 @@ impl DeviceTeam {
                 .map_err(blame)?;
         }
         let (stream, event) = (gpu.stream().map_err(blame)?, gpu.event().map_err(blame)?);
-        let (lent, carrier, lease) = Default::default();
+        let (lent, regions, carrier, lease) = Default::default();
         let last_call = Arc::new(event);
         Ok(Self {
             group,
@@ -88,7 +94,10 @@ impl DeviceTeam {
             status,
             stream,
             last_call,
+            queued_ticket: AtomicU64::new(0),
+            scratch_quarantine: Once::new(),
             lent,
+            regions,
             carrier,
             lease,
         })
@@ -144,7 +153,9 @@ impl DeviceTeam {
     /// What tells the members' kernels where `bytes` at `address` are, if they all reach them.
     #[inline]
     pub fn announce(&self, address: usize, bytes: usize) -> Option<u64> {
-        let (group, offset) = (&self.group, self.lanes().heap().offset_of(address)?);
+        let (group, Some(offset)) = (&self.group, self.lanes().heap().offset_of(address)) else {
+            return self.regions.announce(address, bytes);
+        };
         let is_reached = |peer| self.lanes().is_mapped_by(group.rank_of(peer), offset + bytes);
         group.peers().all(is_reached).then_some(offset as u64)
     }

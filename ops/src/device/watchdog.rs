@@ -1,124 +1,165 @@
-//! The thread that passes failures and deaths between a world's kernels and its hosts.
+//! The threads that pass failures and deaths between a world's kernels and its hosts.
+//!
+//! A call into the driver can be held up until a running kernel ends, and that kernel may be waiting
+//! to hear of a death. So the *messenger* never calls the driver, and shares no lock with a thread
+//! that does. The *inspector* looks for crashes, and frees what dropped teams have left.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use symheap_core::{Context, Deadline, Fault};
 
-use super::{DeviceSession, DeviceTeam};
+use super::{DeviceSession, DeviceTeam, exit};
 
-const PERIOD: Duration = Duration::from_millis(10);
+const MESSENGER_PERIOD: Duration = Duration::from_millis(10);
+const INSPECTOR_PERIOD: Duration = Duration::from_millis(50);
 
 const TIME_TO_STOP: Duration = Duration::from_secs(3);
+const LOOK_EVERY: Duration = Duration::from_millis(1);
 
-/// Watches teams until they are dropped and their kernels have ended.
+/// Watches teams until they are dropped and their kernels have ended. It outlives its [`Watched`].
 pub struct Watchdog {
     ward: Arc<Ward>,
-    thread: Option<JoinHandle<()>>,
+    /// It owns the messenger. `None` only during `drop`.
+    inspector: Option<Patrol>,
     process: u32,
 }
 
 #[derive(Default)]
 struct Ward {
-    state: Mutex<State>,
-    closed: Condvar,
+    /// The messenger's: the teams that may have kernels.
+    told: Mutex<Vec<Arc<DeviceTeam>>>,
+    inspected: Mutex<Inspected>,
 }
 
 #[derive(Default)]
-struct State {
+struct Inspected {
     teams: Vec<Arc<DeviceTeam>>,
     /// Those that were dropped while their kernels ran, with all that the kernels use.
     orphans: Vec<DeviceSession>,
-    is_closed: bool,
 }
 
 /// A session under watch. Dropping it waits for no peer.
 pub struct Watched {
     /// `None` only during `drop`.
-    session: Option<DeviceSession>,
+    session: Option<Box<DeviceSession>>,
     ward: Arc<Ward>,
 }
 
+/// A thread that makes a round now and then.
+struct Patrol {
+    /// Dropping it dismisses the thread.
+    duty: Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Patrol {
+    /// `round` says whether there is work left, and goes on after the dismissal until there is none.
+    /// Then `helper` is dismissed.
+    fn start(
+        (name, period): (&str, Duration),
+        helper: Option<Self>,
+        round: impl Fn() -> bool + Send + 'static,
+    ) -> Result<Self, Fault> {
+        let (duty, dismissal) = channel();
+        let run = move || {
+            while dismissal.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+                round();
+            }
+            while round() {
+                std::thread::sleep(period);
+            }
+            helper.into_iter().for_each(Self::join);
+        };
+        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(run);
+        Ok(Self { duty, thread: thread.action("start a thread that watches its GPU")? })
+    }
+
+    fn join(self) {
+        drop(self.duty);
+        let _ = self.thread.join();
+    }
+}
+
 impl Watchdog {
-    /// Starts the thread.
+    /// Starts the threads.
     pub fn start() -> Result<Self, Fault> {
+        exit::install_handler();
         let ward = Arc::new(Ward::default());
-        let (builder, guarded) = (std::thread::Builder::new(), ward.clone());
-        let thread = builder.name("symheap-watch".into()).spawn(move || guarded.run());
-        let thread = Some(thread.action("start the thread that watches its GPU")?);
-        Ok(Self { ward, thread, process: std::process::id() })
+        let (told, inspected) = (ward.clone(), ward.clone());
+        let messenger = Patrol::start(("symheap-tell", MESSENGER_PERIOD), None, move || {
+            let teams = lock(&told.told);
+            teams.iter().for_each(|team| team.exchange_news());
+            !teams.is_empty()
+        })?;
+        let inspect = move || {
+            exit::unless_exiting(|| inspected.inspect());
+            inspected.has_orphans()
+        };
+        let inspector =
+            Patrol::start(("symheap-inspect", INSPECTOR_PERIOD), Some(messenger), inspect)?;
+        Ok(Self { ward, inspector: Some(inspector), process: std::process::id() })
     }
 
     /// Adds a team.
     pub fn watch(&self, session: DeviceSession) -> Watched {
-        self.ward.state().teams.push(session.team.clone());
-        Watched { session: Some(session), ward: self.ward.clone() }
+        lock(&self.ward.told).push(session.team.clone());
+        lock(&self.ward.inspected).teams.push(session.team.clone());
+        Watched { session: Some(Box::new(session)), ward: self.ward.clone() }
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        // A forked child has no such thread, and may have inherited the lock while it was held.
+        // A forked child has no such threads, and may have inherited a lock while it was held.
         if std::process::id() != self.process {
-            return std::mem::forget(self.thread.take());
+            return std::mem::forget(self.inspector.take());
         }
-        let mut state = self.ward.state();
-        state.is_closed = true;
-        state.watch();
-        let ends_now = state.is_empty();
-        drop(state);
-        self.ward.closed.notify_one();
-        self.thread.take().filter(|_| ends_now).map(JoinHandle::join);
-    }
-}
-
-impl State {
-    fn watch(&mut self) {
-        self.teams.iter().for_each(|team| _ = team.watch());
-        self.orphans.retain(|session| !session.team.watch());
-    }
-
-    fn is_empty(&self) -> bool {
-        self.teams.is_empty() && self.orphans.is_empty()
+        self.ward.inspect();
+        if let Some(inspector) = self.inspector.take().filter(|_| !self.ward.has_orphans()) {
+            inspector.join();
+        }
     }
 }
 
 impl Ward {
-    fn run(&self) {
-        let mut state = self.state();
-        while !(state.is_closed && state.is_empty()) {
-            state =
-                self.closed.wait_timeout(state, PERIOD).unwrap_or_else(PoisonError::into_inner).0;
-            state.watch();
-        }
+    fn inspect(&self) {
+        let mut inspected = lock(&self.inspected);
+        inspected.teams.iter().for_each(|team| team.look_for_crash());
+        let ended: Vec<_> = inspected.orphans.extract_if(.., |it| it.team.has_run()).collect();
+        drop(inspected);
+        ended.iter().for_each(|session| self.stop_telling(&session.team));
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn has_orphans(&self) -> bool {
+        !lock(&self.inspected).orphans.is_empty()
+    }
+
+    fn stop_telling(&self, team: &Arc<DeviceTeam>) {
+        lock(&self.told).retain(|other| !Arc::ptr_eq(other, team));
     }
 }
 
 impl Drop for Watched {
     fn drop(&mut self) {
         let Some(session) = self.session.take() else { return };
-        if session.team.lanes().heap().check_not_forked().is_err() {
+        let team = &session.team;
+        if team.lanes().heap().check_not_forked().is_err() {
             return std::mem::forget(session);
         }
+        lock(&self.ward.inspected).teams.retain(|other| !Arc::ptr_eq(other, team));
         // The kernels of a failed team end without any peer's help, and the process may exit next.
         let deadline = Deadline::after(TIME_TO_STOP);
-        while session.team.group.failure().is_some()
-            && !session.team.watch()
-            && !deadline.has_passed()
-        {
-            std::thread::sleep(PERIOD / 10);
+        while !team.has_run() {
+            if team.group.failure().is_none() || deadline.has_passed() {
+                return lock(&self.ward.inspected).orphans.push(*session);
+            }
+            std::thread::sleep(LOOK_EVERY);
         }
-        let mut state = self.ward.state();
-        state.teams.retain(|team| !Arc::ptr_eq(team, &session.team));
-        if !session.team.watch() {
-            state.orphans.push(session);
-        }
+        self.ward.stop_telling(team);
     }
 }
 
@@ -134,4 +175,8 @@ impl DerefMut for Watched {
     fn deref_mut(&mut self) -> &mut DeviceSession {
         self.session.as_mut().expect("only `drop` takes it")
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

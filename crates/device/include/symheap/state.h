@@ -51,8 +51,9 @@ struct Status {
     // One more than a member that was killed.
     u64 killed;
     u32 is_gone[MOST_MEMBERS];
-    // Kernels write these three. The cause is stored after its report.
+    // Kernels write these four. The cause is stored after its report.
     u64 finished_ticket;
+    u64 is_failing;
     u64 cause;
     Report report;
 };
@@ -83,6 +84,10 @@ struct TeamState {
 // All is told before the kernel ends, and so before the caller can change its buffers.
 template <class Describe>
 SYMHEAP_INLINE void fail(TeamState *team, Cause cause, u64 sequence, Describe describe) {
+    // A kernel on another stream that sees the flag below may end, with its work undone, before
+    // the report is written. The host must not take that for success.
+    store_relaxed(&team->status->is_failing, u64(1));
+    fence_system();
     if (exchange(&team->has_failed, 1u) != 0) {
         return;
     }

@@ -62,7 +62,8 @@ impl Gpu {
     /// Records the work that `queue` puts on `stream`, which cannot be the default one, without
     /// running it.
     pub fn capture(&self, stream: Stream, queue: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        self.call(|_| Ok(()))?;
+        let checked = self.call(|driver| Ok(stream.check_on(driver)))?;
+        checked.map_err(|reason| Error::argument(self.rank, "a capture", reason))?;
         match self.driver.capture(stream.on_gpu(), || queue().map_err(Stop::Caller)) {
             Ok(graph) => Ok(Graph { gpu: self.clone(), graph }),
             Err(Stop::Driver(fault)) => Err(fault.on(self.rank)),
@@ -88,7 +89,7 @@ impl Gpu {
 impl OwnedStream {
     /// What calls take. It is valid for as long as this lives.
     pub fn handle(&self) -> Stream {
-        Stream(self.0.handle().0)
+        Stream::of(&self.0)
     }
 }
 

@@ -42,8 +42,7 @@ impl Team {
         const KIND: Kind = Kind::AllGatherMatmul;
         let (launching, dtype) = (self.launching(KIND, stream)?, input.dtype);
         let refuse = |reason| self.refusal(KIND, reason);
-        let reach =
-            |data| if launching.is_some() { Ok(()) } else { self.expect_on_host(KIND, data) };
+        let reach = |data| self.expect_reachable(KIND, data, launching.as_ref());
         let problem = matmul.problem(self, (KIND, dtype), 0).map_err(refuse)?;
         let (sharding, rows, k) = (problem.sharding, problem.rows, matmul.k);
         let own = sharding.shard(self.group().me(), self.size()).len();
@@ -95,16 +94,14 @@ impl Team {
             product: product.check(dtype, own, matmul.k).map_err(refuse)?,
         };
         check::check_apart(call.input, &[call.product], own, None).map_err(refuse)?;
+        let reach = |data| self.expect_reachable(KIND, data, launching.as_ref());
+        product.buffers().chain([input]).try_for_each(reach)?;
         let session = &mut calls.session;
         // SAFETY: the shapes and overlaps are checked; the rest is the caller's promise.
         unsafe {
             if let Some(launching) = launching {
                 return session.matmul_reduce_scatter_on_device(&problem, &call, launching);
             }
-            product
-                .buffers()
-                .chain([input])
-                .try_for_each(|data| self.expect_on_host(KIND, data))?;
             session.matmul_reduce_scatter(&call)
         }
     }

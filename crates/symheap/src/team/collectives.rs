@@ -168,7 +168,7 @@ impl Team {
     /// on device memory then compile and allocate nothing. It involves no other rank.
     ///
     /// Loading a kernel waits for those that are running. So prepare first if a rank may launch
-    /// one team's call while another team's waits for a peer.
+    /// one team's call while another team's waits for a peer, be that of another rank on its GPU.
     pub fn prepare(&self, collective: &Collective, dtype: DType) -> Result<()> {
         let root = collective.root(self.size()).map_err(|it| self.refusal(collective.kind, it))?;
         match self.launching(collective.kind, None)? {
@@ -181,12 +181,13 @@ impl Team {
     ///
     /// On a GPU it is queued on `stream` and returns at once, unless a buffer is ordinary host
     /// memory; [`synchronize`](Self::synchronize) or [`status`](Self::status) tells how it went.
-    /// A graph can capture it, and needs the team to live for as long as it is launched.
+    /// A graph can capture it if all members capture it and launch theirs equally often. The team
+    /// must live for as long as the graph is launched.
     ///
     /// # Safety
     /// The input is readable and the output writable, and nothing else writes the one or uses the
-    /// other until the call has run. If it fails and the output is in the heap, peers may write to
-    /// the output at any later time.
+    /// other until the call has run. If it fails and the output is in the heap or registered,
+    /// peers may write to the output at any later time.
     pub unsafe fn run_raw(
         &self,
         collective: &Collective,
@@ -227,14 +228,15 @@ impl Team {
         match &collective.bind(buffers, self.group().me(), self.size(), self.timeout) {
             // SAFETY: `bind` has checked the lengths and the overlap; the rest is the caller's promise.
             Ok(call) => unsafe {
-                if let Some(launching) = launching {
-                    return calls.session.run_on_device(call, launching);
+                for (buffer, used) in buffers.into_iter().zip([call.input, call.output]) {
+                    if used != 0 {
+                        self.expect_reachable(call.kind, buffer, launching.as_ref())?;
+                    }
                 }
-                let used =
-                    buffers.into_iter().zip([call.input, call.output]).filter(|it| it.1 != 0);
-                used.into_iter()
-                    .try_for_each(|(buffer, _)| self.expect_on_host(call.kind, buffer))?;
-                calls.session.run(call)
+                match launching {
+                    Some(launching) => calls.session.run_on_device(call, launching),
+                    None => calls.session.run(call),
+                }
             },
             Err(reason) => Err(self.refusal(collective.kind, reason)),
         }

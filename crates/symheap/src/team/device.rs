@@ -51,9 +51,15 @@ impl Team {
     /// before they have run, so this is where their errors show.
     pub fn synchronize(&self, stream: Stream) -> Result<()> {
         self.lanes().heap().check_not_forked()?;
+        let refuse = |reason: &str| self.refusal("to synchronize", reason);
+        let Some(gpu) = self.context().devices.as_ref().map(|devices| devices.gpu.driver()) else {
+            stream.check().map_err(|reason| refuse(&reason))?;
+            return self.group().failure().cloned().map_or(Ok(()), Err);
+        };
+        stream.check_on(gpu).map_err(refuse)?;
         match self.shared.device.get() {
             Some(device) => device.synchronize(stream.on_gpu(), self.timeout),
-            None => stream.check().map_err(|reason| self.refusal("to synchronize", reason)),
+            None => gpu.synchronize(stream.on_gpu()).map_err(|fault| fault.on(self.lanes().rank())),
         }?;
         self.group().failure().cloned().map_or(Ok(()), Err)
     }
@@ -125,6 +131,43 @@ impl Team {
         if self.is_on_host(data)? { Ok(()) } else { Err(self.refusal(operation, reason)) }
     }
 
+    /// Refuses a buffer of another world whose GPU this world's driver does not know. That would
+    /// take it for host memory, and have the CPU copy it.
+    #[inline]
+    pub(crate) fn expect_same_vendor(
+        &self,
+        operation: impl ToString,
+        data: RawSlice,
+    ) -> Result<()> {
+        let is_on_gpu = data.memory == Some(MemoryKind::Device) && data.len > 0;
+        let Some(devices) = self.context().devices.as_ref().filter(|_| is_on_gpu) else {
+            return Ok(());
+        };
+        if devices.accelerator.lanes.heap().offset_of(data.address).is_some() {
+            return Ok(());
+        }
+        let memory = devices.gpu.driver().locate(data.address);
+        let reason = "a buffer is on another vendor's GPU; copy it through host memory";
+        match memory.map_err(|fault| fault.on(self.lanes().rank()))? {
+            Memory::Pageable => Err(self.refusal(operation, reason)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses memory that a call cannot use where it runs.
+    #[inline]
+    pub(crate) fn expect_reachable(
+        &self,
+        kind: Kind,
+        data: RawSlice,
+        launching: Option<&Launching>,
+    ) -> Result<()> {
+        match launching {
+            Some(_) => self.expect_same_vendor(kind, data),
+            None => self.expect_on_host(kind, data),
+        }
+    }
+
     /// Gives a new team its scratch on the GPUs, if they all reach each other.
     pub(super) fn equip(&self) -> Result<()> {
         let Some(devices) = &self.context().devices else { return Ok(()) };
@@ -154,7 +197,10 @@ impl Team {
             made.as_ref().map(|_| [0; 3]).map_err(Error::clone),
         );
         // If the team failed, a peer may have heard from all, and may write to our scratch.
-        agreed.inspect_err(|_| self.status().is_err().then(|| terms.quarantine()).unwrap_or(()))?;
+        if agreed.is_err() && self.status().is_err() {
+            terms.quarantine();
+        }
+        agreed?;
 
         let device = made?;
         lanes.note_mapped(members.iter().copied(), terms.block());

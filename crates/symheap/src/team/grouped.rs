@@ -111,9 +111,7 @@ impl Team {
         for message in messages {
             let (data, peer, is_send) = message?;
             data.check("buffer", data.dtype).map_err(|reason| self.refusal(KIND, reason))?;
-            if launching.is_none() {
-                self.expect_on_host(KIND, data)?;
-            }
+            self.expect_reachable(KIND, data, launching.as_ref())?;
             if parcels.len() == MOST_MESSAGES {
                 let reason = format!("a group holds at most {MOST_MESSAGES} messages; split it");
                 return Err(self.refusal(KIND, reason));

@@ -1,10 +1,11 @@
 //! Send and receive.
 
-use symheap_core::{Driver, Error, Fault, Rank, Result, Span};
+use symheap_core::{Error, Rank, Result};
 use symheap_ops::device::Parcel;
 use symheap_ops::{Awaited, Letter, Receipt, Wait};
 
 use super::Team;
+use super::relay::Relay;
 use crate::{Element, Input, Output, Pending, RawSlice, Stream};
 
 /// Whom a message goes to or comes from, and its tag. A rank converts into one, with tag 0.
@@ -57,13 +58,13 @@ pub struct Received<O> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Direction {
+pub(super) enum Direction {
     Send,
     Receive,
 }
 
 impl Direction {
-    fn operation(self) -> &'static str {
+    pub fn operation(self) -> &'static str {
         if self == Self::Send { "a send" } else { "a receive" }
     }
 }
@@ -74,12 +75,6 @@ struct Posted {
     direction: Direction,
     receipt: Receipt,
     wait: Wait,
-}
-
-/// A copy in host memory of a message's device memory.
-struct Relay {
-    device: Span,
-    host: Vec<u8>,
 }
 
 /// Messages. They involve only their two ranks, and are independent of the team's collectives.
@@ -144,7 +139,7 @@ impl Team {
         self.start_message(received, Direction::Receive, from, |it| it.data.writable(), note)
     }
 
-    /// Sends raw memory.
+    /// Sends raw memory, after waiting for the work on `stream`. A graph cannot capture it.
     ///
     /// # Safety
     /// It is readable, and nothing writes it until the call has run.
@@ -158,7 +153,7 @@ impl Team {
         unsafe { self.deliver(Direction::Send, data, to.into(), Some(stream)) }.map(drop)
     }
 
-    /// Receives into raw memory.
+    /// Receives into raw memory, after waiting for the work on `stream`. A graph cannot capture it.
     ///
     /// # Safety
     /// It is writable, and nothing else uses it until the call has run.
@@ -201,50 +196,8 @@ impl Team {
         unsafe {
             let (posted, relay) = self.post(direction, data, envelope, stream)?;
             let peer = self.finish(posted)?;
-            self.unpack(direction, relay).map(|()| peer)
+            relay.map_or(Ok(peer), |relay| relay.unpack(self).map(|()| peer))
         }
-    }
-
-    /// # Safety
-    /// `device` is valid.
-    #[cold]
-    unsafe fn pack(
-        &self,
-        direction: Direction,
-        device: Span,
-        stream: Option<Stream>,
-    ) -> Result<Relay> {
-        let (rank, mut host) = (self.lanes().rank(), Vec::new());
-        let Some(gpu) = self.context().devices.as_ref().map(|devices| devices.gpu.driver()) else {
-            let reason = "the buffer is on a GPU, and the world has the host driver";
-            return Err(self.refusal(direction.operation(), reason));
-        };
-        let action = "copy a message through the host";
-        host.try_reserve_exact(device.bytes).map_err(|error| Fault::new(action, error).on(rank))?;
-        host.resize(device.bytes, 0);
-        stream
-            .map_or(Ok(()), |stream| gpu.synchronize(stream.on_gpu()))
-            .map_err(|it| it.on(rank))?;
-        if direction == Direction::Send {
-            // SAFETY: passed on to the caller; the copy is as long.
-            unsafe { gpu.copy(device.address, host.as_mut_ptr() as usize, device.bytes) }
-                .map_err(|fault| fault.on(rank))?;
-        }
-        Ok(Relay { device, host })
-    }
-
-    /// # Safety
-    /// The message has ended well, and its memory is still lent to it.
-    #[inline]
-    unsafe fn unpack(&self, direction: Direction, relay: Option<Relay>) -> Result<()> {
-        let relay = relay.filter(|_| direction == Direction::Receive);
-        let Some((Relay { device, host }, devices)) = relay.zip(self.context().devices.as_ref())
-        else {
-            return Ok(());
-        };
-        // SAFETY: passed on to the caller; the copy is as long.
-        unsafe { devices.gpu.driver().copy(host.as_ptr() as usize, device.address, device.bytes) }
-            .map_err(|fault| self.group().fail(fault.on(self.lanes().rank())))
     }
 
     /// # Safety
@@ -258,15 +211,11 @@ impl Team {
     ) -> Result<(Posted, Option<Relay>)> {
         let operation = direction.operation();
         self.group().check()?;
-        let checked =
-            stream.filter(|_| self.context().devices.is_none()).map_or(Ok(()), Stream::check);
-        let checked = checked.and_then(|()| data.check("buffer", data.dtype));
-        checked.map_err(|reason| self.refusal(operation, reason))?;
+        data.check("buffer", data.dtype).map_err(|reason| self.refusal(operation, reason))?;
         let peer = envelope.peer.map(|rank| self.member(operation, rank)).transpose()?;
         // SAFETY: passed on to the caller.
-        let pack = || unsafe { self.pack(direction, data.span(), stream) };
-        let mut relay = (!self.is_on_host(data)?).then(pack).transpose()?;
-        let address = relay.as_mut().map_or(data.address, |relay| relay.host.as_mut_ptr() as usize);
+        let mut relay = unsafe { self.bring_to_host(direction, data, stream) }?;
+        let address = relay.as_mut().map_or(data.address, Relay::address);
         let letter = Letter { tag: envelope.tag, dtype: data.dtype, address, bytes: data.bytes() };
         // SAFETY: passed on to the caller.
         Ok((unsafe { self.queue(direction, letter, peer) }?, relay))
@@ -332,7 +281,7 @@ impl Team {
                 outcome
                     .or_else(|error| team.give_up(posted, error).map(|peer| note(buffers, peer)))?;
                 // SAFETY: the promise still has the buffers.
-                unsafe { team.unpack(direction, relay) }
+                relay.map_or(Ok(()), |relay| unsafe { relay.unpack(team) })
             });
         })
     }

@@ -5,8 +5,11 @@ mod allocate;
 mod collectives;
 mod device;
 mod form;
+mod grouped;
 mod lobby;
 mod messages;
+mod register;
+mod relay;
 mod start;
 
 use std::fmt;
@@ -15,7 +18,7 @@ use std::time::Duration;
 
 use symheap_core::{Error, MemoryKind, Rank, Result};
 use symheap_lanes::Lanes;
-use symheap_ops::device::DeviceTeam;
+use symheap_ops::device::{DeviceTeam, Parcel};
 use symheap_ops::plan::Algorithm;
 use symheap_ops::{Group, Messages, Options, Session};
 
@@ -23,6 +26,7 @@ use crate::background::{Poller, Queue};
 
 pub use allocate::Allocation;
 pub(crate) use form::form_group;
+pub use grouped::Grouped;
 pub(crate) use lobby::Context;
 pub use messages::{Envelope, Received};
 
@@ -58,6 +62,7 @@ pub(crate) struct Calls {
     pub session: Session,
     /// Reused, so that a fused op allocates nothing.
     pub products: Vec<symheap_ops::Product>,
+    parcels: Vec<Parcel>,
 }
 
 // SAFETY: the products' pointers mean something only during the call that sets them.
@@ -74,7 +79,7 @@ impl Team {
         let memory = if context.devices.is_some() { MemoryKind::Device } else { MemoryKind::Host };
         let session = Session::new(group.clone(), context.options);
         let shared = Shared {
-            calls: Mutex::new(Calls { session, products: Vec::new() }),
+            calls: Mutex::new(Calls { session, products: Vec::new(), parcels: Vec::new() }),
             messages: Messages::new(group.clone(), context.options.first_count),
             queue: Queue::default(),
             poller: Poller::default(),
