@@ -2,12 +2,16 @@
 //!
 //! Internal: use the `symheap` crate.
 
+mod device;
+mod external;
 mod lanes;
 mod lease;
 mod linked;
 mod mapped;
 mod nameplate;
 
+pub use device::{DeviceCard, DeviceLanes};
+pub use external::{Entry, Offered};
 pub use lanes::{Card, Fate, Lanes};
 pub use lease::{Lease, Terms};
-pub use mapped::{copy_shared, word_at};
+pub use mapped::{copy_shared, perform, word_at};

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use symheap_core::DType;
+use symheap_core::{DType, MemoryKind, Span};
 
 /// Elements at an address, of a type chosen at run time. It owns and borrows nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,12 +14,14 @@ pub struct RawSlice {
     /// Whether peers may write it, if it is in the heap. Never so for a Rust slice, which its owner
     /// can still reach after a call has failed.
     pub(crate) is_lent: bool,
+    /// `None` if only the driver can tell.
+    pub(crate) memory: Option<MemoryKind>,
 }
 
 impl RawSlice {
     /// `len` elements from `pointer` on. It may be null if `len` is 0.
     pub fn new(pointer: *const c_void, len: usize, dtype: DType) -> Self {
-        Self { address: pointer as usize, len, dtype, is_lent: true }
+        Self { address: pointer as usize, len, dtype, is_lent: true, memory: None }
     }
 
     pub(crate) fn bytes(self) -> usize {
@@ -30,9 +32,8 @@ impl RawSlice {
         Self { address: self.address + range.start * self.dtype.size(), len: range.len(), ..self }
     }
 
-    pub(crate) fn overlaps(self, other: Self) -> bool {
-        self.address.max(other.address)
-            < (self.address + self.bytes()).min(other.address + other.bytes())
+    pub(crate) fn span(self) -> Span {
+        Span { address: self.address, bytes: self.bytes() }
     }
 
     /// Says what is wrong with the slice as the `role` of a call on `dtype`, if anything is.
@@ -72,23 +73,52 @@ impl RawSlice {
 
 /// The device queue on which a raw call is ordered.
 ///
-/// Host memory has only [`Stream::DEFAULT`], on which a call has run by the time it returns.
+/// The host has only [`Stream::DEFAULT`], on which a call has run by the time it returns. Ranks that
+/// share a GPU and a process share its default stream too, and so each needs another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stream(usize);
+pub struct Stream {
+    handle: usize,
+    /// Whether the caller has promised that it is alive. One of ours can be looked up.
+    is_foreign: bool,
+}
 
 impl Stream {
     /// The default stream.
-    pub const DEFAULT: Self = Self(0);
+    pub const DEFAULT: Self = Self { handle: 0, is_foreign: false };
 
     /// A vendor's stream handle.
-    pub fn from_raw(handle: *mut c_void) -> Self {
-        Self(handle as usize)
+    ///
+    /// # Safety
+    /// Whenever it is passed to a call on a GPU, it is a live stream of that GPU.
+    pub unsafe fn from_raw(handle: *mut c_void) -> Self {
+        Self { handle: handle as usize, is_foreign: !handle.is_null() }
+    }
+
+    /// The vendor's handle.
+    pub fn as_raw(self) -> *mut c_void {
+        self.handle as *mut c_void
+    }
+
+    pub(crate) fn of(owned: &symheap_gpu::OwnedStream) -> Self {
+        Self { handle: owned.handle().0, is_foreign: false }
+    }
+
+    pub(crate) fn on_gpu(self) -> symheap_gpu::Stream {
+        symheap_gpu::Stream(self.handle)
+    }
+
+    /// For safe calls, which may be given the handle of a stream that is gone.
+    pub(crate) fn check_on(self, gpu: &symheap_gpu::Gpu) -> Result<(), &'static str> {
+        match self == Self::DEFAULT || self.is_foreign || gpu.has_stream(self.on_gpu()) {
+            true => Ok(()),
+            false => Err("the stream is not of this rank's GPU; take one from `World::gpu`"),
+        }
     }
 
     pub(crate) fn check(self) -> Result<(), String> {
         match self {
             Self::DEFAULT => Ok(()),
-            _ => Err("the host driver has no streams; pass the default one".to_owned()),
+            _ => Err("the host has no streams; pass the default one".to_owned()),
         }
     }
 }

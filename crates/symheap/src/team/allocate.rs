@@ -1,17 +1,21 @@
 //! Collective allocation: the members check their requests, and agree on an offset.
 
-use symheap_core::{DType, Error, Result};
+use std::sync::Arc;
+
+use symheap_core::{DType, Error, MemoryKind, Result};
 use symheap_heap::Block;
 use symheap_lanes::{Lease, Terms};
+use symheap_ops::device::{DeviceTeam, DeviceWindow};
 use symheap_ops::{Kind, Session};
 
 use super::Team;
 use super::agree::Words;
-use crate::{Buffer, Element, Window};
+use crate::window::{Backing, Hold};
+use crate::{Buffer, DeviceInfo, Element, Window};
 
 mod sealed {
     pub trait Placed {
-        fn heap_offset(&self) -> usize;
+        fn free_on(self, team: &super::Team) -> super::Result<()>;
     }
 }
 
@@ -21,18 +25,25 @@ pub trait Allocation: sealed::Placed {}
 impl<A: sealed::Placed> Allocation for A {}
 
 impl<T: Element> sealed::Placed for Buffer<T> {
-    fn heap_offset(&self) -> usize {
-        self.offset()
+    fn free_on(self, team: &Team) -> Result<()> {
+        team.drop_together(&mut team.turn()?.session, Ok([self.offset() as u64, 0, 0]), self)
     }
 }
 
 impl<T: Element> sealed::Placed for Window<T> {
-    fn heap_offset(&self) -> usize {
-        self.offset()
+    fn free_on(self, team: &Team) -> Result<()> {
+        if !matches!(self.backing().hold, Hold::Heap { .. }) {
+            return team.unregister(self);
+        }
+        team.drop_together(&mut team.turn()?.session, Ok([self.offset() as u64, 0, 0]), self)
     }
 }
 
-const USES: [&str; 2] = ["a buffer", "a window"];
+const USES: [&str; 5] =
+    ["a buffer", "a window", "a buffer on a GPU", "a window on a GPU", "registered memory"];
+
+/// The index of that use.
+pub(super) const REGISTERED: u64 = 4;
 
 /// Allocation
 impl Team {
@@ -44,7 +55,8 @@ impl Team {
         let session = &mut self.turn()?.session;
         let (mut block, bytes) = self.claim(session, T::DTYPE, len, false)?;
         self.agree(session, Kind::Allocate, block.back(bytes).map(|()| [0; 3]))?;
-        self.agree(session, Kind::Allocate, self.reach(&block).map(|()| [0; 3]))?;
+        self.agree(session, Kind::Allocate, self.reach(&block).map(|_| [0; 3]))?;
+        self.note_reached(&block);
         Ok(Buffer::new(block, len))
     }
 
@@ -59,34 +71,83 @@ impl Team {
         let members = self.members().into_iter().zip(offers.iter().map(|offer| offer[0] as usize));
 
         let reach_words = |(rank, words)| terms.reach(self.lanes(), rank, words, self.timeout);
-        let reached =
-            self.reach(terms.block()).and_then(|()| members.clone().try_for_each(reach_words));
-        if let Err(error) = self.agree(session, Kind::Allocate, reached.map(|()| [0; 3])) {
+        let on_device = self.reach(terms.block()).and_then(|addresses| {
+            members.clone().try_for_each(reach_words)?;
+            let device = self.device_if_used()?;
+            device.map(|device| self.device_window(device, &addresses, bytes)).transpose()
+        });
+        let outcome = on_device.as_ref().map(|_| [0; 3]).map_err(Error::clone);
+        if let Err(error) = self.agree(session, Kind::Allocate, outcome) {
             // If the team failed, a peer may have got its window, and may write to ours.
             if self.status().is_err() {
                 terms.quarantine();
             }
             return Err(error);
         }
-        let offset = terms.block().offset();
+        self.note_reached(terms.block());
+        let (address, offset, device) =
+            (terms.block().address(), terms.block().offset(), on_device?);
         // SAFETY: these are the members' words for this window, and we have reached them.
         let lease = unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), members) };
-        Ok(Window::new(self.clone(), lease, offset, len))
+        let hold = Hold::Heap { _lease: lease };
+        Ok(Window::new(self.clone(), Backing { address, offset, device, hold }, len))
+    }
+
+    /// The window that has `bytes` at each member's address.
+    pub(super) fn device_window(
+        &self,
+        device: &Arc<DeviceTeam>,
+        addresses: &[usize],
+        bytes: usize,
+    ) -> Result<DeviceWindow> {
+        let locations = self.context().topology.locations();
+        let gpus = self.members().into_iter().filter_map(|rank| locations[rank.index()].device());
+        DeviceWindow::new(device, gpus.map(DeviceInfo::uuid), addresses, bytes)
     }
 
     /// Drops an allocation, and checks that every member drops the same one.
     ///
     /// Dropping it without this call is just as safe. After this call, though, its memory is known
-    /// to be free for the next allocation, unless a window has another handle.
+    /// to be free for the next allocation, unless a window has another handle. Registered memory is
+    /// [unregistered](Self::unregister).
     pub fn free(&self, allocation: impl Allocation) -> Result<()> {
-        let session = &mut self.turn()?.session;
-        let offset = allocation.heap_offset() as u64;
+        allocation.free_on(self)
+    }
+
+    /// Drops `allocation`, and checks that all do so with the same heap offset and region.
+    pub(super) fn drop_together(
+        &self,
+        session: &mut Session,
+        identity: Result<Words>,
+        allocation: impl Sized,
+    ) -> Result<()> {
         drop(allocation);
-        let all = self.agree(session, Kind::Free, Ok([offset, 0, 0]))?;
+        let all = self.agree(session, Kind::Free, identity)?;
+        let region = |row| match row {
+            0 => "the heap".to_owned(),
+            _ => format!("registration {row}"),
+        };
         self.expect_equal(
             Kind::Free,
             &all,
-            [("block", &|offset| format!("the one at offset {offset}"))],
+            [("block", &|offset| format!("the one at offset {offset}")), ("memory", &region)],
+        )
+    }
+
+    /// Checks that all members ask for the same type, bytes and use.
+    pub(super) fn agree_on_request(
+        &self,
+        session: &mut Session,
+        ours: Result<Words>,
+    ) -> Result<()> {
+        self.expect_equal(
+            Kind::Allocate,
+            &self.agree(session, Kind::Allocate, ours)?,
+            [
+                ("dtype", &|dtype| DType::ALL[dtype as usize].to_string()),
+                ("size", &|bytes| format!("{bytes} bytes")),
+                ("use", &|usage| USES[usage as usize].to_owned()),
+            ],
         )
     }
 
@@ -99,26 +160,14 @@ impl Team {
         is_window: bool,
     ) -> Result<(Block, usize)> {
         let bytes = len.saturating_mul(dtype.size());
-        let requests = self.agree(
-            session,
-            Kind::Allocate,
-            Ok([dtype as u64, bytes as u64, is_window.into()]),
-        )?;
-        self.expect_equal(
-            Kind::Allocate,
-            &requests,
-            [
-                ("dtype", &|dtype| DType::ALL[dtype as usize].to_string()),
-                ("size", &|bytes| format!("{bytes} bytes")),
-                ("use", &|is_window| USES[is_window as usize].to_owned()),
-            ],
-        )?;
+        let usage = u64::from(is_window) + 2 * u64::from(self.memory == MemoryKind::Device);
+        self.agree_on_request(session, self.heap().map(|_| [dtype as u64, bytes as u64, usage]))?;
         // Only now is it certain that we know what the members dropped before this call.
         self.lanes().reclaim();
         let mut lowest = 0;
         loop {
             // Each holds its proposal, since other teams may be allocating on other threads.
-            let block = self.lanes().heap().claim(bytes, lowest);
+            let block = self.heap()?.claim(bytes, lowest);
             let proposal =
                 block.as_ref().map(|block| [block.offset() as u64, 0, 0]).map_err(Error::clone);
             let proposals = self.agree(session, Kind::Allocate, proposal)?;
@@ -129,11 +178,22 @@ impl Team {
         }
     }
 
-    /// Maps the members' counterparts of `block` now, so that no later call has to.
-    fn reach(&self, block: &Block) -> Result<()> {
-        self.members().into_iter().try_for_each(|rank| {
-            self.lanes().address(rank, block.offset(), block.span().bytes, self.timeout).map(drop)
-        })
+    /// Maps the members' counterparts of `block` now, so that no later call has to. Returns where
+    /// those are that can be mapped, which on GPUs is all.
+    fn reach(&self, block: &Block) -> Result<Vec<usize>> {
+        let (offset, bytes, device) = (block.offset(), block.span().bytes, self.device_if_used()?);
+        let address = |rank| match device {
+            Some(device) => device.lanes().address(rank, offset, bytes, self.timeout).map(Some),
+            None => self.lanes().address(rank, offset, bytes, self.timeout),
+        };
+        self.members().into_iter().map(address).filter_map(Result::transpose).collect()
+    }
+
+    /// Once all members have reached `block`, their kernels can be sent there.
+    fn note_reached(&self, block: &Block) {
+        if let Ok(Some(device)) = self.device_if_used() {
+            device.lanes().note_mapped(self.members(), block);
+        }
     }
 
     /// Names the first of `fields`, one for each word, in which a member differs from member 0.

@@ -1,9 +1,11 @@
 //! Send and receive.
 
 use symheap_core::{Error, Rank, Result};
+use symheap_ops::device::Parcel;
 use symheap_ops::{Awaited, Letter, Receipt, Wait};
 
 use super::Team;
+use super::relay::Relay;
 use crate::{Element, Input, Output, Pending, RawSlice, Stream};
 
 /// Whom a message goes to or comes from, and its tag. A rank converts into one, with tag 0.
@@ -56,9 +58,15 @@ pub struct Received<O> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Direction {
+pub(super) enum Direction {
     Send,
     Receive,
+}
+
+impl Direction {
+    pub fn operation(self) -> &'static str {
+        if self == Self::Send { "a send" } else { "a receive" }
+    }
 }
 
 /// A send or a receive that has been queued.
@@ -70,6 +78,9 @@ struct Posted {
 }
 
 /// Messages. They involve only their two ranks, and are independent of the team's collectives.
+///
+/// They are matched on the host, so all forms wait, and device memory passes through the host's.
+/// [`send_receive`](Self::send_receive) goes from GPU to GPU, in stream order.
 impl Team {
     /// Sends `data`, and returns once it can be reused: at once if the pair's ring has room, and
     /// otherwise when the receiver makes some. The ring holds 16 parts of up to 16 KiB (less in teams
@@ -92,7 +103,7 @@ impl Team {
         to: impl Into<Envelope>,
     ) -> Result<()> {
         // SAFETY: the data is borrowed for the call.
-        unsafe { self.send_raw(data.readable()?, to, Stream::DEFAULT) }
+        unsafe { self.deliver(Direction::Send, data.readable()?, to.into(), None) }.map(drop)
     }
 
     /// Receives a message of exactly `data`'s type and length, and returns its sender.
@@ -105,7 +116,7 @@ impl Team {
         from: impl Into<Envelope>,
     ) -> Result<Rank> {
         // SAFETY: the data is borrowed exclusively for the call.
-        unsafe { self.receive_raw(data.writable()?, from, Stream::DEFAULT) }
+        unsafe { self.deliver(Direction::Receive, data.writable()?, from.into(), None) }
     }
 
     /// Starts a send.
@@ -128,7 +139,7 @@ impl Team {
         self.start_message(received, Direction::Receive, from, |it| it.data.writable(), note)
     }
 
-    /// Sends raw memory.
+    /// Sends raw memory, after waiting for the work on `stream`. A graph cannot capture it.
     ///
     /// # Safety
     /// It is readable, and nothing writes it until the call has run.
@@ -138,11 +149,11 @@ impl Team {
         to: impl Into<Envelope>,
         stream: Stream,
     ) -> Result<()> {
-        // SAFETY: passed on to the caller; `finish` concludes the send.
-        self.finish(unsafe { self.post(Direction::Send, data, to.into(), stream) }?).map(drop)
+        // SAFETY: passed on to the caller.
+        unsafe { self.deliver(Direction::Send, data, to.into(), Some(stream)) }.map(drop)
     }
 
-    /// Receives into raw memory.
+    /// Receives into raw memory, after waiting for the work on `stream`. A graph cannot capture it.
     ///
     /// # Safety
     /// It is writable, and nothing else uses it until the call has run.
@@ -152,31 +163,74 @@ impl Team {
         from: impl Into<Envelope>,
         stream: Stream,
     ) -> Result<Rank> {
-        // SAFETY: passed on to the caller; `finish` concludes the receive.
-        self.finish(unsafe { self.post(Direction::Receive, data, from.into(), stream) }?)
+        // SAFETY: passed on to the caller.
+        unsafe { self.deliver(Direction::Receive, data, from.into(), Some(stream)) }
     }
 
     /// # Safety
-    /// The data stays valid until the operation is concluded.
+    /// The parcels' memory is valid, in host memory, and theirs until this returns.
+    pub(super) unsafe fn send_receive_on_host(&self, parcels: &[Parcel]) -> Result<()> {
+        self.group().check()?;
+        let post = |&Parcel { peer, is_send, dtype, data }: &Parcel| {
+            let letter = Letter { tag: u64::MAX, dtype, address: data.address, bytes: data.bytes };
+            let direction = if is_send { Direction::Send } else { Direction::Receive };
+            // SAFETY: passed on to the caller; each is concluded below, whatever the others do.
+            unsafe { self.queue(direction, letter, Some(peer)) }
+        };
+        let posted: Vec<Posted> = parcels.iter().map(post).collect::<Result<_>>()?;
+        let finish = |posted| self.finish(posted).map(drop).map_err(|it| self.group().fail(it));
+        posted.into_iter().map(finish).fold(Ok(()), Result::and)
+    }
+
+    /// # Safety
+    /// The data is valid, and the message's until this returns.
+    #[inline]
+    unsafe fn deliver(
+        &self,
+        direction: Direction,
+        data: RawSlice,
+        envelope: Envelope,
+        stream: Option<Stream>,
+    ) -> Result<Rank> {
+        // SAFETY: passed on to the caller; `finish` concludes the operation.
+        unsafe {
+            let (posted, relay) = self.post(direction, data, envelope, stream)?;
+            let peer = self.finish(posted)?;
+            relay.map_or(Ok(peer), |relay| relay.unpack(self).map(|()| peer))
+        }
+    }
+
+    /// # Safety
+    /// The data, and the relay, stay valid until the operation is concluded.
     unsafe fn post(
         &self,
         direction: Direction,
         data: RawSlice,
         envelope: Envelope,
-        stream: Stream,
-    ) -> Result<Posted> {
-        let operation = if direction == Direction::Send { "a send" } else { "a receive" };
+        stream: Option<Stream>,
+    ) -> Result<(Posted, Option<Relay>)> {
+        let operation = direction.operation();
         self.group().check()?;
-        let checked = stream.check().and_then(|()| data.check("buffer", data.dtype));
-        checked.map_err(|reason| self.refusal(operation, reason))?;
+        data.check("buffer", data.dtype).map_err(|reason| self.refusal(operation, reason))?;
         let peer = envelope.peer.map(|rank| self.member(operation, rank)).transpose()?;
-        let (messages, timeout) = (&self.shared.messages, self.timeout);
-        let letter = Letter {
-            tag: envelope.tag,
-            dtype: data.dtype,
-            address: data.address,
-            bytes: data.bytes(),
-        };
+        // SAFETY: passed on to the caller.
+        let mut relay = unsafe { self.bring_to_host(direction, data, stream) }?;
+        let address = relay.as_mut().map_or(data.address, Relay::address);
+        let letter = Letter { tag: envelope.tag, dtype: data.dtype, address, bytes: data.bytes() };
+        // SAFETY: passed on to the caller.
+        Ok((unsafe { self.queue(direction, letter, peer) }?, relay))
+    }
+
+    /// # Safety
+    /// The letter's memory stays valid until the operation is concluded.
+    unsafe fn queue(
+        &self,
+        direction: Direction,
+        letter: Letter,
+        peer: Option<usize>,
+    ) -> Result<Posted> {
+        let (operation, messages, timeout) =
+            (direction.operation(), &self.shared.messages, self.timeout);
         // SAFETY: passed on to the caller.
         let receipt = unsafe {
             match (direction, peer) {
@@ -214,8 +268,8 @@ impl Team {
     ) -> Pending<B> {
         Pending::new(self.lanes().rank(), buffers, |mut promise| {
             // SAFETY: the promise keeps the data in place until the message is concluded.
-            let post = |data| unsafe { self.post(direction, data, envelope, Stream::DEFAULT) };
-            let posted = match data(promise.buffers()).and_then(post) {
+            let post = |data| unsafe { self.post(direction, data, envelope, None) };
+            let (posted, relay) = match data(promise.buffers()).and_then(post) {
                 Ok(posted) => posted,
                 Err(error) => return promise.keep(Err(error)),
             };
@@ -224,7 +278,10 @@ impl Team {
                 Ok(peer.map(|peer| note(buffers, peer.into())).is_some())
             };
             self.keep_when(promise, posted.wait, is_done, move |team, buffers, outcome| {
-                outcome.or_else(|error| team.give_up(posted, error).map(|peer| note(buffers, peer)))
+                outcome
+                    .or_else(|error| team.give_up(posted, error).map(|peer| note(buffers, peer)))?;
+                // SAFETY: the promise still has the buffers.
+                relay.map_or(Ok(()), |relay| unsafe { relay.unpack(team) })
             });
         })
     }

@@ -1,0 +1,24 @@
+//! The memory behind a window, and what keeps it in place.
+
+use symheap_lanes::Lease;
+use symheap_ops::device::{DeviceWindow, Registration};
+
+pub(crate) struct Backing {
+    /// Of this rank's elements.
+    pub address: usize,
+    /// In the heap.
+    pub offset: usize,
+    /// `None` in host memory.
+    pub device: Option<DeviceWindow>,
+    pub hold: Hold,
+}
+
+pub(crate) enum Hold {
+    Heap {
+        _lease: Lease,
+    },
+    /// The caller's device memory.
+    Region(Registration),
+    /// The caller's host memory, in a team of one.
+    Alias,
+}
