@@ -67,10 +67,12 @@ fn ranks_of_one_fabric_map_each_others_heaps_across_hosts() {
 }
 
 #[test]
-fn auto_takes_the_gpus_only_if_all_ranks_have_one() {
+fn auto_takes_the_gpus_only_if_all_ranks_can_use_them() {
     let auto = || Ranks::new(2).env("SYMHEAP_DRIVER", " Auto ");
     auto().run(|world| assert_eq!(world.driver(), "nvidia"));
-    for (name, value) in [("DOUBLES_GPUS", "0@1"), ("DOUBLES_MEMORY", "1M@1")] {
+    for (name, value) in
+        [("DOUBLES_GPUS", "0@1"), ("DOUBLES_MEMORY", "1M@1"), ("DOUBLES_PEERS", "none")]
+    {
         auto().env(name, value).run(|world| {
             assert_eq!((world.driver(), world.memory_kind()), ("host", MemoryKind::Host));
             assert_sums(&world, 9);

@@ -49,7 +49,9 @@ const CHECKS: &[(&str, Check)] = &[
     ("dtypes and ops", collectives::dtypes_and_ops),
     ("special values", collectives::special_values),
     ("non-blocking collectives", |probe| collectives::in_form(probe, Form::Started)),
-    ("raw collectives", |probe| collectives::in_form(probe, Form::Raw).and_then(|()| graphs::check(probe))),
+    ("raw collectives", |probe| {
+        collectives::in_form(probe, Form::Raw).and_then(|()| graphs::check(probe))
+    }),
     ("send and receive", messages::sizes),
     ("message matching", messages::matching),
     ("grouped messages", grouped::check),

@@ -64,7 +64,7 @@ impl<'a> Probe<'a> {
     /// For a case on another team, which leaves the shared randomness alone.
     pub fn memory_of(&self, team: &Team, placement: Placement, form: Form, rng: Rng) -> Memory {
         let (alone, gpu, stream) = (self.alone.clone(), self.gpu.clone(), self.stream());
-Memory { team: team.clone(), alone, gpu, stream, placement, form, rng }
+        Memory { team: team.clone(), alone, gpu, stream, placement, form, rng }
     }
 
     pub fn fail(&mut self, what: impl Display) {

@@ -51,8 +51,8 @@ pub fn drivers() -> Vec<Finding> {
     let gpus = trials.iter().filter(|(choice, trial)| is_gpu(*choice) && trial.is_ok()).count();
     let why = match gpus {
         0 => "since no GPU driver is usable",
-        1 => "the only usable GPU driver",
-        _ => "the first usable GPU driver below",
+        1 => "the only usable GPU driver, unless a job's GPUs lack peer access",
+        _ => "the first usable GPU driver below, unless a job's GPUs lack peer access",
     };
     let finding = |(choice, trial): (_, Result<_, _>)| {
         let detail = trial.map(|driver| match choice {

@@ -110,7 +110,12 @@ pub fn connect(
     let places = offers.into_iter().map(|offer| offer.place).collect();
     let device_mapped = devices.as_ref().map_or(&[][..], |devices| &devices.mapped);
     let topology = assemble(places, host_mapped, device_mapped, host.link_name());
-    Ok((devices, topology))
+    // Without peer access a host's GPUs could run no collective together.
+    let reaches_neighbours = |devices: &Devices| {
+        let mut pairs = host_mapped.iter().flatten().zip(devices.mapped.iter().flatten());
+        pairs.all(|(&is_near, &is_mapped)| is_mapped || !is_near)
+    };
+    Ok((devices.filter(|devices| is_named || reaches_neighbours(devices)), topology))
 }
 
 /// `None` if a GPU has no room for a heap, and no rank insists on one.

@@ -40,8 +40,8 @@ impl Engines {
     /// The call's memory is valid until it has run.
     pub unsafe fn rehearse(&self, queued: &Queued<'_>) -> Result<()> {
         queued.schedule(&mut |action| match action {
-            // SAFETY: the schedule stays within the call's memory and the workspace.
             Action::Multiply(gemm) => {
+                // SAFETY: the schedule stays within the call's memory and the workspace.
                 unsafe { self.blas.multiply(&gemm, queued.stream) }.map_err(queued.team.blame())
             }
             _ => Ok(()),
