@@ -1,18 +1,20 @@
 //! What `symheap bench` measures and prints.
 
 use std::collections::BTreeSet;
+use std::fs;
 
+use rustix::process::Signal;
 use serde_json::Value;
 use symheap::{DType, Op};
 
-use crate::support::{Ended, succeed, symheap};
+use crate::support::{Ended, first_lines, signal, succeed, symheap};
 
 const COMMON: &str = "op,dtype,ranks,driver,link,buffers,algorithm,time_us,wrong";
 const TRANSFER: &str = "bytes,algbw_gbs,busbw_gbs";
 const MATMUL: &str = "m,n,k,gflops,unfused_us,matmul_us";
 
 const SIZED: &str =
-    "all-reduce all-gather reduce-scatter all-to-all broadcast reduce put get put-signal";
+    "all-reduce all-gather reduce-scatter all-to-all broadcast reduce put get put-signal copy";
 const MATMULS: &str = "all-gather-matmul matmul-reduce-scatter";
 
 /// The rows of a bench that found nothing wrong.
@@ -84,7 +86,7 @@ fn one_rank_runs_all_but_the_pairwise_operations() {
 #[test]
 fn rates_follow_from_the_time_as_in_nccl_tests() {
     let rows = rows(&format!("{SIZED} all-gather-matmul -n 4 --sizes 4K --shape 8x16x32"));
-    let factors = [1.5, 0.75, 0.75, 0.75, 1.0, 1.0, 1.0, 1.0, 1.0];
+    let factors = [1.5, 0.75, 0.75, 0.75, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0];
     for (row, factor) in rows.iter().zip(factors) {
         assert_close(number(row, "algbw_gbs"), 4096.0 / number(row, "time_us") / 1e3);
         assert_close(number(row, "busbw_gbs"), number(row, "algbw_gbs") * factor);
@@ -165,6 +167,32 @@ fn under_a_launcher_it_joins_the_job_and_one_rank_prints() {
     let ended = succeed("run -n 3 symheap bench all-reduce -n 2 --sizes 1K --iters 1 --json");
     assert_eq!(column(&ended.json(), "ranks"), [3]);
     ended.saying_once("ignoring -n 2");
+}
+
+#[test]
+fn ranks_may_be_threads_and_then_too_one_of_them_explains_a_failure() {
+    let rows = rows(&format!("{SIZED} {MATMULS} -n 3 --ranks-as threads --sizes 3K --shape 5x6x7"));
+    assert_eq!(column(&rows, "ranks"), [3; 12]);
+    let mut too_large = symheap("bench all-reduce -n 3 --ranks-as threads --sizes 1T");
+    Ended::of(&mut too_large).with_status(1).saying_once("symheap:");
+}
+
+#[test]
+fn threads_share_one_process_with_many_hardware_queues() {
+    let mut bench = symheap("bench barrier -n 3 --ranks-as threads --iters 1000000000000");
+    let mut bench = bench.env("CUDA_DEVICE_MAX_CONNECTIONS", "1").spawn().unwrap();
+    first_lines(&mut bench, 2);
+    let parent = format!("\nPPid:\t{}\n", bench.id());
+    let environment_of_child = |process: fs::DirEntry| {
+        let read = |file| fs::read_to_string(process.path().join(file)).ok();
+        read("status").filter(|status| status.contains(&parent)).and_then(|_| read("environ"))
+    };
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    let children: Vec<_> = processes.filter_map(environment_of_child).collect();
+    signal(bench.id(), Signal::TERM);
+    Ended::after(bench).with_status(128 + 15);
+    let [environment] = &children[..] else { panic!("{children:?}") };
+    assert!(environment.contains("CUDA_DEVICE_MAX_CONNECTIONS=32\0"), "{environment}");
 }
 
 #[test]

@@ -1,11 +1,15 @@
 //! How a rank joins a world, and how it runs there.
 
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_bootstrap::{Endpoint, Identity, Rendezvous, Store};
-use symheap_core::{Error, Link, Result, named_enum, parse_bytes, parse_name, parse_seconds};
+use symheap_bootstrap::{Endpoint, Hosts, Identity, Rendezvous, Store};
+use symheap_core::{
+    Error, Link, MAX_RANKS, Result, named_enum, parse_bytes, parse_name, parse_seconds,
+};
 use symheap_ops::plan::Plan;
 use symheap_simd::{Isa, Simd};
 
@@ -69,6 +73,9 @@ pub struct Config {
     heap_limit: Option<usize>,
     threads: Option<usize>,
     simd: Option<Simd>,
+    device: Option<usize>,
+    blocks: Option<usize>,
+    cache: Option<PathBuf>,
     pub(crate) hooks: Hooks,
     /// How many ranks share this process's address space, if more than one.
     pub(crate) ranks_in_process: Option<usize>,
@@ -111,11 +118,19 @@ pub(crate) struct Settings {
     pub heap_limit: Option<usize>,
     pub threads: Option<usize>,
     pub isa: Isa,
+    pub driver: DriverChoice,
+    pub device: Option<usize>,
+    pub blocks: Option<usize>,
+    pub cache: Option<PathBuf>,
+    /// A bad one matters only to a GPU driver.
+    pub local_rank: Result<Option<usize>>,
+    /// Whether the world's ranks are threads of this process.
+    pub is_thread: bool,
 }
 
 impl Config {
-    /// Nothing set. The rank then comes from `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT`;
-    /// without those, the world has one rank.
+    /// Nothing set. The rank then comes from the launcher: `symheap run`, torchrun, srun or mpirun.
+    /// Without one, the world has one rank.
     pub fn new() -> Self {
         Self::default()
     }
@@ -146,6 +161,23 @@ impl Config {
         Self { driver: Some(driver), ..self }
     }
 
+    /// The GPU, by its number among those visible (`SYMHEAP_DEVICE`; default: the thread's current
+    /// one, else that of the launcher's local rank, else the only one).
+    pub fn device(self, ordinal: usize) -> Self {
+        Self { device: Some(ordinal), ..self }
+    }
+
+    /// The most blocks that a team's collective takes on a GPU (`SYMHEAP_BLOCKS`, 1 to 128; default:
+    /// a quarter of its multiprocessors, up to 32). Each costs the team about 1.5 MiB of scratch.
+    pub fn blocks(self, blocks: usize) -> Self {
+        Self { blocks: Some(blocks), ..self }
+    }
+
+    /// The directory for compiled kernels (`SYMHEAP_CACHE`; default `~/.cache/symheap`).
+    pub fn cache(self, directory: impl Into<PathBuf>) -> Self {
+        Self { cache: Some(directory.into()), ..self }
+    }
+
     /// The link (`SYMHEAP_LINK`; default `auto`).
     pub fn link(self, link: LinkChoice) -> Self {
         Self { link: Some(link), ..self }
@@ -156,8 +188,8 @@ impl Config {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// The bytes to which the heap may grow, with the few MiB of scratch that each team takes
-    /// (`SYMHEAP_HEAP_LIMIT`; default 128 GiB, or less where address space is short).
+    /// The bytes to which each heap may grow, with the scratch that each team takes
+    /// (`SYMHEAP_HEAP_LIMIT`; default 128 GiB, or less where address space is short, and all of a GPU).
     pub fn heap_limit(self, bytes: usize) -> Self {
         Self { heap_limit: Some(bytes), ..self }
     }
@@ -182,7 +214,7 @@ impl Config {
     pub(crate) fn rendezvous(&self) -> Result<(Identity, Box<dyn Rendezvous>)> {
         let (identity, endpoint) = match &self.meeting {
             Meeting::Launcher => match symheap_bootstrap::launched(&variable)? {
-                Some(launched) => (launched.identity, launched.endpoint),
+                Some(launched) => return Ok((launched.identity.clone(), launched.rendezvous())),
                 None => (Identity::new(0, 1)?, None),
             },
             Meeting::Alone => (Identity::new(0, 1)?, None),
@@ -204,11 +236,20 @@ impl Config {
 
     /// A place that all ranks can reach, if one is known. Its route is the default for TCP.
     pub(crate) fn landmark(&self) -> Option<Endpoint> {
-        let at = |host: &str| Endpoint { host: host.to_owned(), port: 0, job: String::new() };
+        let at = |host: &str| Endpoint {
+            host: host.to_owned(),
+            port: 0,
+            job: String::new(),
+            hosts: Hosts::Unknown,
+        };
         match &self.meeting {
             Meeting::Address { address, .. } => Endpoint::parse(address).ok(),
-            Meeting::Launcher if variable("MASTER_ADDR").is_none() => Some(at("127.0.0.1")),
-            Meeting::Launcher => symheap_bootstrap::launched(&variable).ok()??.endpoint,
+            Meeting::Launcher => {
+                match symheap_bootstrap::launched(&variable).ok()?.and_then(|it| it.venue) {
+                    Some(venue) => venue.endpoint(),
+                    None => Some(at("127.0.0.1")),
+                }
+            }
             Meeting::Store { .. } if self.ranks_in_process.is_none() => {
                 variable("MASTER_ADDR").map(|host| at(host.trim().trim_matches(['[', ']'])))
             }
@@ -228,31 +269,24 @@ impl Config {
 
     fn resolve(&self, timeout: Duration) -> Result<Settings> {
         const MOST_THREADS: usize = 4096;
-        let missing = |what: String, instead: &str| {
-            let reason = format!("this version of symheap does not have it; use {instead}");
-            Err(Error::Unavailable { what, reason })
-        };
-        match setting(self.driver, "SYMHEAP_DRIVER", |name, text| {
+        const MOST_BLOCKS: usize = 128;
+        const MOST_GPUS: usize = 1024;
+        let driver = setting(self.driver, "SYMHEAP_DRIVER", |name, text| {
             parse_name(name, text, DriverChoice::ALL)
-        })? {
-            None | Some(DriverChoice::Auto | DriverChoice::Host) => {}
-            Some(driver) => return missing(format!("the {driver} driver"), "the host driver"),
-        }
-        let bad_threads = |text: &str| {
-            Error::setting("SYMHEAP_THREADS", text, format!("a number from 1 to {MOST_THREADS}"))
-        };
-        let threads = setting(self.threads, "SYMHEAP_THREADS", |_, text| {
-            text.trim().parse().map_err(|_| bad_threads(text))
         })?;
-        if let Some(threads) = threads.filter(|threads| !(1..=MOST_THREADS).contains(threads)) {
-            return Err(bad_threads(&threads.to_string()));
-        }
+        let cache = setting(self.cache.clone(), "SYMHEAP_CACHE", |_, text| Ok(text.trim().into()))?;
         let simd =
             setting(self.simd, "SYMHEAP_SIMD", |name, text| parse_name(name, text, Simd::ALL))?;
         Ok(Settings {
             timeout,
             heap_limit: setting(self.heap_limit, "SYMHEAP_HEAP_LIMIT", parse_bytes)?,
-            threads,
+            threads: number(self.threads, "SYMHEAP_THREADS", 1..=MOST_THREADS)?,
+            driver: driver.unwrap_or(DriverChoice::Auto),
+            device: number(self.device, "SYMHEAP_DEVICE", 0..=MOST_GPUS - 1)?,
+            blocks: number(self.blocks, "SYMHEAP_BLOCKS", 1..=MOST_BLOCKS)?,
+            cache: cache.or_else(|| Some(dirs::cache_dir()?.join("symheap"))),
+            local_rank: local_rank(),
+            is_thread: self.ranks_in_process.is_some(),
             isa: simd.map_or_else(|| Ok(Isa::best()), Isa::new)?,
         })
     }
@@ -272,6 +306,22 @@ pub(crate) fn setting<T>(
     set.map(Ok).or_else(|| text().map(|text| parse(name, &text))).transpose()
 }
 
+/// A program that gives its own rank may have set `LOCAL_RANK` alone.
+fn local_rank() -> Result<Option<usize>> {
+    let launched = symheap_bootstrap::launched(&variable).ok().flatten();
+    number(launched.and_then(|launched| launched.local_rank), "LOCAL_RANK", 0..=MAX_RANKS - 1)
+}
+
+fn number(set: Option<usize>, name: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {
+    let bad = |text: &str| {
+        Error::setting(name, text, format!("a number from {} to {}", range.start(), range.end()))
+    };
+    match setting(set, name, |_, text| text.trim().parse().map_err(|_| bad(text)))? {
+        Some(number) if !range.contains(&number) => Err(bad(&number.to_string())),
+        number => Ok(number),
+    }
+}
+
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config")
@@ -282,6 +332,9 @@ impl fmt::Debug for Config {
             .field("heap_limit", &self.heap_limit)
             .field("threads", &self.threads)
             .field("simd", &self.simd)
+            .field("device", &self.device)
+            .field("blocks", &self.blocks)
+            .field("cache", &self.cache)
             .finish_non_exhaustive()
     }
 }

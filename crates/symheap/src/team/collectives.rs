@@ -1,6 +1,6 @@
 //! The forms in which a team runs a [`Collective`].
 
-use symheap_core::{Op, Rank, Result};
+use symheap_core::{DType, Op, Rank, Result};
 
 use super::{Calls, Team};
 use crate::{Collective, Element, Input, Output, Pending, RawSlice, Stream};
@@ -106,7 +106,7 @@ impl Team {
         // SAFETY: both are borrowed for the call, and a buffer that peers may write after a failure
         // is quarantined.
         self.call(|calls| unsafe {
-            self.execute(calls, collective, [input.readable()?, output.writable()?])
+            self.execute(calls, collective, [input.readable()?, output.writable()?], None)
         })
     }
 
@@ -139,7 +139,9 @@ impl Team {
         let collective = collective.clone();
         self.start_call((input, output), move |team, calls, (input, output)| {
             // SAFETY: as in `run`; the job owns both.
-            unsafe { team.execute(calls, &collective, [input.readable()?, output.writable()?]) }
+            unsafe {
+                team.execute(calls, &collective, [input.readable()?, output.writable()?], None)
+            }
         })
     }
 
@@ -162,12 +164,30 @@ impl Team {
         })
     }
 
+    /// Compiles and loads what `collective` needs on a GPU, for any length of `dtype`. Calls of it
+    /// on device memory then compile and allocate nothing. It involves no other rank.
+    ///
+    /// Loading a kernel waits for those that are running. So prepare first if a rank may launch
+    /// one team's call while another team's waits for a peer, be that of another rank on its GPU.
+    pub fn prepare(&self, collective: &Collective, dtype: DType) -> Result<()> {
+        let root = collective.root(self.size()).map_err(|it| self.refusal(collective.kind, it))?;
+        match self.launching(collective.kind, None)? {
+            Some(_) => self.turn()?.session.prepare_on_device(collective.kind, dtype, root),
+            None => Ok(()),
+        }
+    }
+
     /// Runs any collective on raw memory. It is in place if the two lie as that form has them.
+    ///
+    /// On a GPU it is queued on `stream` and returns at once, unless a buffer is ordinary host
+    /// memory; [`synchronize`](Self::synchronize) or [`status`](Self::status) tells how it went.
+    /// A graph can capture it if all members capture it and launch theirs equally often. The team
+    /// must live for as long as the graph is launched.
     ///
     /// # Safety
     /// The input is readable and the output writable, and nothing else writes the one or uses the
-    /// other until the call has run. If it fails and the output is in the heap, peers may write to
-    /// the output at any later time.
+    /// other until the call has run. If it fails and the output is in the heap or registered,
+    /// peers may write to the output at any later time.
     pub unsafe fn run_raw(
         &self,
         collective: &Collective,
@@ -176,9 +196,8 @@ impl Team {
         stream: Stream,
     ) -> Result<()> {
         self.call(|calls| {
-            stream.check().map_err(|reason| self.refusal(collective.kind, reason))?;
             // SAFETY: passed on to the caller.
-            unsafe { self.execute(calls, collective, [input, output]) }
+            unsafe { self.execute(calls, collective, [input, output], Some(stream)) }
         })
     }
 
@@ -192,7 +211,7 @@ impl Team {
         let buffers = collective.within(data.writable()?, self.group().me(), self.size());
         let buffers = buffers.map_err(|reason| self.refusal(collective.kind, reason))?;
         // SAFETY: as in `run`.
-        unsafe { self.execute(calls, collective, buffers) }
+        unsafe { self.execute(calls, collective, buffers, None) }
     }
 
     /// # Safety
@@ -202,11 +221,23 @@ impl Team {
         calls: &mut Calls,
         collective: &Collective,
         buffers: [RawSlice; 2],
+        stream: Option<Stream>,
     ) -> Result<()> {
+        let launching = self.launching(collective.kind, stream)?;
         // Matched by reference: moving the fresh call would stall on its own stores.
         match &collective.bind(buffers, self.group().me(), self.size(), self.timeout) {
             // SAFETY: `bind` has checked the lengths and the overlap; the rest is the caller's promise.
-            Ok(call) => unsafe { calls.session.run(call) },
+            Ok(call) => unsafe {
+                for (buffer, used) in buffers.into_iter().zip([call.input, call.output]) {
+                    if used != 0 {
+                        self.expect_reachable(call.kind, buffer, launching.as_ref())?;
+                    }
+                }
+                match launching {
+                    Some(launching) => calls.session.run_on_device(call, launching),
+                    None => calls.session.run(call),
+                }
+            },
             Err(reason) => Err(self.refusal(collective.kind, reason)),
         }
     }

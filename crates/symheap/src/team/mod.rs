@@ -3,17 +3,22 @@
 mod agree;
 mod allocate;
 mod collectives;
+mod device;
 mod form;
+mod grouped;
 mod lobby;
 mod messages;
+mod register;
+mod relay;
 mod start;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use symheap_core::{Error, Rank, Result};
+use symheap_core::{Error, MemoryKind, Rank, Result};
 use symheap_lanes::Lanes;
+use symheap_ops::device::{DeviceTeam, Parcel};
 use symheap_ops::plan::Algorithm;
 use symheap_ops::{Group, Messages, Options, Session};
 
@@ -21,6 +26,7 @@ use crate::background::{Poller, Queue};
 
 pub use allocate::Allocation;
 pub(crate) use form::form_group;
+pub use grouped::Grouped;
 pub(crate) use lobby::Context;
 pub use messages::{Envelope, Received};
 
@@ -33,17 +39,22 @@ pub use messages::{Envelope, Received};
 pub struct Team {
     shared: Arc<Shared>,
     timeout: Duration,
+    memory: MemoryKind,
+    blocks: usize,
 }
 
 struct Shared {
-    context: Arc<Context>,
     group: Arc<Group>,
+    /// Unset if the team has no GPUs, or they do not reach each other.
+    device: OnceLock<Arc<DeviceTeam>>,
     /// The same on all members, and different from that of any other team.
     id: u64,
     calls: Mutex<Calls>,
     messages: Messages,
     queue: Queue,
     poller: Poller,
+    /// Last, so that the world's watchdog finds the team gone when it is stopped.
+    context: Arc<Context>,
 }
 
 /// What only the call whose turn it is may touch.
@@ -51,29 +62,34 @@ pub(crate) struct Calls {
     pub session: Session,
     /// Reused, so that a fused op allocates nothing.
     pub products: Vec<symheap_ops::Product>,
+    parcels: Vec<Parcel>,
 }
 
 // SAFETY: the products' pointers mean something only during the call that sets them.
 unsafe impl Send for Calls {}
 
 impl Team {
+    /// All members call it.
     pub(crate) fn new(
         context: Arc<Context>,
         group: Arc<Group>,
         id: u64,
         timeout: Duration,
-    ) -> Self {
+    ) -> Result<Self> {
+        let memory = if context.devices.is_some() { MemoryKind::Device } else { MemoryKind::Host };
         let session = Session::new(group.clone(), context.options);
         let shared = Shared {
-            calls: Mutex::new(Calls { session, products: Vec::new() }),
+            calls: Mutex::new(Calls { session, products: Vec::new(), parcels: Vec::new() }),
             messages: Messages::new(group.clone(), context.options.first_count),
             queue: Queue::default(),
             poller: Poller::default(),
+            device: OnceLock::new(),
             context,
             group,
             id,
         };
-        Self { shared: Arc::new(shared), timeout }
+        let team = Self { shared: Arc::new(shared), timeout, memory, blocks: usize::MAX };
+        team.equip().map(|()| team)
     }
 
     /// This rank's number in the team.
@@ -100,13 +116,14 @@ impl Team {
     /// Teams and windows that are made through it inherit the timeout.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { shared: self.shared.clone(), timeout }
+        Self { timeout, ..self.clone() }
     }
 
     /// The error with which the team has failed, or now fails because a member was killed. It
     /// never waits.
     #[inline]
     pub fn status(&self) -> Result<()> {
+        self.shared.device.get().map_or(Ok(()), |device| device.check())?;
         self.group().check_alive()
     }
 
@@ -134,6 +151,10 @@ impl Team {
     #[inline]
     pub(crate) fn lanes(&self) -> &Arc<Lanes> {
         self.group().lanes()
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.shared.context
     }
 
     pub(crate) fn options(&self) -> &Options {
