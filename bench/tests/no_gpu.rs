@@ -2,6 +2,7 @@
 //!
 //!     tests/toolchains cargo test -p symheap-cli --test no_gpu
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -21,8 +22,9 @@ fn assert_refused(driver: &str, library_path: &Path, phrases: &[&str]) {
         "amd" => &["/dev/kfd", "/opt/rocm"],
         _ => &["/dev/mtgpu.0", "/usr/local/musa"],
     };
-    if signs.iter().any(|sign| Path::new(sign).exists()) {
-        return;
+    if let Some(sign) = signs.iter().find(|sign| Path::new(sign).exists()) {
+        // `eprintln!` would be captured.
+        return writeln!(std::io::stderr(), "skipped {driver}: this machine has {sign}").unwrap();
     }
     let mut command = Command::new(SYMHEAP);
     command.env_clear().env("LD_LIBRARY_PATH", library_path);

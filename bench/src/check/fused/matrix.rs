@@ -92,7 +92,12 @@ impl Estimate {
     }
 
     /// Describes the first element that is too far off, or the first gap that was written.
-    pub fn first_error(&self, dtype: DType, stored: &[u64], gap: usize) -> Option<String> {
+    pub fn first_error(
+        &self,
+        (dtype, on_gpu): (DType, bool),
+        stored: &[u64],
+        gap: usize,
+    ) -> Option<String> {
         stored.iter().enumerate().find_map(|(index, &bits)| {
             let (row, col) = (index / (self.cols + gap), index % (self.cols + gap));
             let wrong = |expected: String| {
@@ -102,7 +107,7 @@ impl Estimate {
                 return (bits != poison(dtype)).then(|| wrong("an untouched gap".to_owned()));
             }
             let cell = row * self.cols + col;
-            let (exact, tolerance) = (self.sums[cell], self.tolerance(dtype, cell));
+            let (exact, tolerance) = (self.sums[cell], self.tolerance(dtype, on_gpu, cell));
             let is_close = (to_float(dtype, bits) - exact).abs() <= tolerance;
             (!is_close).then(|| wrong(format!("{exact} ± {tolerance:.1e}")))
         })
@@ -111,10 +116,10 @@ impl Estimate {
     /// The worst that adding the terms in f32 can do in any order, `(terms + 1) × 2^-24 × Σ|term|`,
     /// and then one rounding to `dtype`. Tensor cores truncate their sums, which doubles the first
     /// for 16-bit types.
-    fn tolerance(&self, dtype: DType, cell: usize) -> f64 {
+    fn tolerance(&self, dtype: DType, on_gpu: bool, cell: usize) -> f64 {
         const F16_SUBNORMAL_ROUNDING: f64 = 1.0 / (1 << 25) as f64;
         let rounding = |dtype| 0.5_f64.powi(fraction_bits(dtype) as i32 + 1);
-        let each = rounding(DType::F32) * if dtype == DType::F32 { 1.0 } else { 2.0 };
+        let each = rounding(DType::F32) * if on_gpu && dtype != DType::F32 { 2.0 } else { 1.0 };
         let summing = (self.terms + 1) as f64 * each * self.magnitudes[cell];
         let floor = if dtype == DType::F16 { F16_SUBNORMAL_ROUNDING } else { 0.0 };
         summing + (rounding(dtype) * (self.sums[cell].abs() + summing)).max(floor)

@@ -208,7 +208,8 @@ fn call_twice(
     for (index, (estimate, factors)) in estimates.iter().zip(&call.products).enumerate() {
         let (role, output) = (format!("output {index}"), &first.outputs[index]);
         let gap = factors.layout.output_gap;
-        if let Some(error) = estimate.first_error(call.dtype, output.elements(), gap) {
+        let arithmetic = (call.dtype, probe.gpu.is_some());
+        if let Some(error) = estimate.first_error(arithmetic, output.elements(), gap) {
             probe.fail(format_args!("in {role}, {error}"));
         }
         probe.check_guards(&role, output);
