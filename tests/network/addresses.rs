@@ -40,6 +40,7 @@ fn hosts_whose_own_names_are_loopback_addresses_join() {
         else printf '127.0.1.1 first\n10.77.0.2 second\n'
         fi >"$names"
         mount --bind "$names" /etc/hosts
+        unset LOCAL_WORLD_SIZE
         export MASTER_ADDR=first"#;
     Hosts::new(2).ranks_after(&[0, 1, 0], NAMES).run(|world| {
         assert_listens_on(&world, if own_rank() == 1 { "10.77.0.2" } else { "0.0.0.0" });
