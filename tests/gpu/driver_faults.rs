@@ -19,9 +19,9 @@ fn job() -> Result<()> {
     // SAFETY: the buffer outlives the wait below, whatever fails.
     let graph =
         gpu.capture(stream, || unsafe { world.run_raw(&sum, raw(&data), raw(&data), stream) })?;
-    // SAFETY: as above.
-    unsafe { graph.launch(stream) }?;
-    world.synchronize(stream)?;
+    // SAFETY: as above. A launch can fail after the graph was queued.
+    let launched = unsafe { graph.launch(stream) };
+    launched.and(world.synchronize(stream))?;
 
     let mut received = [0.0; 16];
     world.send_receive(&[(&data, peer)], &mut [(&mut received, peer)])?;

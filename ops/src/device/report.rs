@@ -31,7 +31,14 @@ impl DeviceTeam {
 
     /// Waits for the work on `stream`, and fails if a kernel of the team has given up.
     pub fn synchronize(&self, stream: Stream, timeout: Duration) -> Result<()> {
-        self.gpu().synchronize(stream).map_err(|fault| self.fail(self.blame()(fault)))?;
+        let wait = || self.gpu().synchronize(stream);
+        wait().map_err(|fault| {
+            let error = self.fail(self.blame()(fault));
+            // The caller may free its buffers next. Only a dead context, which runs nothing, fails twice.
+            self.exchange_news();
+            let _ = wait();
+            error
+        })?;
         self.check_for_cause(timeout)
     }
 
@@ -94,8 +101,12 @@ impl DeviceTeam {
 
     /// Whether all calls have run, or never will. If so, the members know how they went.
     pub(super) fn has_run(&self) -> bool {
-        let has_run = self.gpu().has_happened(&self.last_call);
-        let has_run = has_run.map_err(|fault| self.fail(self.blame()(fault)));
+        let ask = || self.gpu().has_happened(&self.last_call);
+        // Only a dead context, which runs nothing, fails twice.
+        let has_run = ask().or_else(|fault| {
+            self.fail(self.blame()(fault));
+            ask()
+        });
         self.exchange_news();
         has_run.unwrap_or(true)
     }

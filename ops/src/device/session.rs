@@ -164,7 +164,12 @@ impl DeviceSession {
     /// `queued` is how the queueing went. Whatever it has queued is part of the order.
     fn leave(&mut self, queued: Result<()>, launching: Launching) -> Result<()> {
         let Current { stream, capture, has_begun, .. } = self.current;
-        let left = self.order.leave(stream, capture).map_err(self.team.blame());
+        // Unmarked, the call's kernels would outlive what they use.
+        let left = self
+            .order
+            .leave(stream, capture)
+            .inspect_err(|_| _ = self.order.leave(stream, capture));
+        let left = left.map_err(self.team.blame());
         queued.and(left)?;
         if has_begun {
             self.team.group.set_completed(self.team.group.completed() + 1);
