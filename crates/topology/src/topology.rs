@@ -100,11 +100,12 @@ impl Topology {
         } else if is_set(mapped, from, to) {
             Some(Lane::Mapped)
         } else {
-            self.link.as_ref().map(|_| Lane::Link)
+            // No link carries device memory.
+            self.link.as_ref().filter(|_| memory == MemoryKind::Host).map(|_| Lane::Link)
         }
     }
 
-    /// The name of the link that reaches heaps which are not mapped, if there is one.
+    /// The name of the link that reaches host heaps which are not mapped, if there is one.
     pub fn link(&self) -> Option<&str> {
         self.link.as_deref()
     }
@@ -146,7 +147,7 @@ mod tests {
         let from_0 = |memory| [0, 1, 2, 3].map(|to| linked.lane(0, to, memory));
         assert_eq!(from_0(Host), [Some(Lane::Own), Some(Lane::Link), Some(Lane::Mapped), None]);
         assert_eq!(from_0(Device), [Some(Lane::Own), Some(Lane::Mapped), None, None]);
-        assert_eq!(linked.lane(1, 0, Device), Some(Lane::Link));
+        assert_eq!(linked.lane(1, 0, Device), None);
         assert_eq!(linked.locations()[2].domain(), None);
         assert_eq!(assemble(places, &host, &device, None).lane(0, 1, Host), None);
     }
