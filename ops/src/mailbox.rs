@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_core::{MemoryKind, Remote, Request, Result, Span, Ticket};
+use symheap_core::{Remote, Request, Result, Span, Ticket};
 
 use crate::group::{Awaited, Group, HEAD, WORD, Wait};
 use crate::header::{HEADER_WORDS, Header, Signature};
@@ -206,7 +206,7 @@ impl Mailbox {
     pub fn in_heap(&self, member: usize, offset: usize, bytes: usize) -> Result<Location> {
         let rank = self.group.rank_of(member);
         let address = self.group.lanes().address(rank, offset, bytes, self.timeout)?;
-        let far = Location::Far(member, Remote { kind: MemoryKind::Host, offset });
+        let far = Location::Far(member, Remote::host(offset));
         Ok(address.map_or(far, Location::Near))
     }
 
@@ -227,7 +227,7 @@ impl Mailbox {
     /// # Safety
     /// As for `transfer`.
     pub unsafe fn put(&mut self, from: Span, member: usize, offset: usize) -> Result<()> {
-        let to = Remote { kind: MemoryKind::Host, offset };
+        let to = Remote::host(offset);
         if from.bytes == 0 {
             return Ok(());
         }

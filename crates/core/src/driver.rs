@@ -95,4 +95,15 @@ pub unsafe trait Driver: Send + Sync {
     /// # Safety
     /// Both ranges are valid for `bytes`, and do not overlap.
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<(), Fault>;
+
+    /// A dma-buf that starts with `span`, which is whole pages of one allocation. `None` if the
+    /// driver makes none.
+    fn dma_buf(&self, _span: Span) -> Option<OwnedFd> {
+        None
+    }
+
+    /// Whether a running kernel that sees a NIC's write to this memory sees its earlier ones too.
+    fn orders_remote_writes(&self) -> bool {
+        false
+    }
 }

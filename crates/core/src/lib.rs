@@ -1,6 +1,6 @@
 //! The vocabulary that symheap's crates share, and the [`Driver`] and [`Link`] traits.
 //!
-//! Internal: use the `symheap` crate. Nothing here reads or writes anything.
+//! Internal: use the `symheap` crate. Nothing here does any I/O.
 
 mod deadline;
 mod driver;
@@ -11,6 +11,8 @@ mod float16;
 mod link;
 mod names;
 mod rank;
+mod remote;
+mod shared;
 
 pub use deadline::Deadline;
 pub use driver::{Chunk, Driver, Handle, MemoryKind, Span};
@@ -18,6 +20,8 @@ pub use dtype::{DType, Op};
 pub use error::{Error, Result, decode_error, encode_error};
 pub use fault::{Context, Fault};
 pub use float16::{Bf16, F16};
-pub use link::{AtomicOp, Ending, Link, Remote, Request, Ticket, Word};
+pub use link::{AtomicOp, Ending, Link, Request, Ticket, Word};
 pub use names::{parse_bytes, parse_name, parse_seconds};
 pub use rank::{MAX_RANKS, Rank};
+pub use remote::{Remote, Space};
+pub use shared::{copy_shared, lock};

@@ -1,15 +1,6 @@
 use std::time::Duration;
 
-use crate::{Fault, MemoryKind, Rank, Span};
-
-/// A place in a peer's heap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Remote {
-    /// Which of the peer's heaps.
-    pub kind: MemoryKind,
-    /// Bytes from that heap's start.
-    pub offset: usize,
-}
+use crate::{Driver, Fault, Rank, Remote, Span};
 
 /// The width of an atomic operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +9,17 @@ pub enum Word {
     Four,
     /// 64 bits.
     Eight,
+}
+
+impl Word {
+    /// Its size.
+    #[inline]
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::Four => 4,
+            Self::Eight => 8,
+        }
+    }
 }
 
 /// An atomic change of one word. Each yields the value that the word had before.
@@ -73,6 +75,20 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// The place on the peer, and how many bytes it touches there.
+    #[inline]
+    pub const fn remote(&self) -> (Remote, usize) {
+        match *self {
+            Self::Put { from: local, to: remote } | Self::Get { from: remote, to: local } => {
+                (remote, local.bytes)
+            }
+            Self::Signal { to, .. } => (to, Word::Eight.bytes()),
+            Self::Atomic { to, word, .. } => (to, word.bytes()),
+        }
+    }
+}
+
 /// Stands for a posted request, and for all that were posted to the same peer before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
@@ -104,11 +120,28 @@ pub unsafe trait Link: Send + Sync {
     /// Receives every rank's address, once, before the first request.
     fn connect(&self, addresses: &[Vec<u8>]) -> Result<(), Fault>;
 
-    /// Lets peers reach `span`, the part of a local heap that starts at `at`.
+    /// Lets peers reach `span`, the part of the host heap that starts at `at`.
     ///
     /// # Safety
     /// `span` stays mapped until `close` returns.
     unsafe fn expose(&self, at: Remote, span: Span) -> Result<(), Fault>;
+
+    /// Lets puts, gets and signals use device memory where it is, on either side: the adjacent
+    /// allocations `segments`, which start at `at`. False if the link cannot reach such memory.
+    ///
+    /// # Safety
+    /// `driver` has the segments mapped until they are withdrawn or `close` returns.
+    unsafe fn register(
+        &self,
+        _at: Remote,
+        _segments: &[Span],
+        _driver: &dyn Driver,
+    ) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    /// Undoes the `register` of the region that starts at `at`.
+    fn withdraw(&self, _at: Remote) {}
 
     /// Starts a request. The link may hold it for a moment, to send it together with the next.
     ///

@@ -160,7 +160,7 @@ impl Heap {
             backed = end;
         }
         if let Some(link) = self.link.as_ref().filter(|_| end > state.exposed) {
-            let at = Remote { kind: driver.memory_kind(), offset: state.exposed };
+            let at = Remote::in_heap(driver.memory_kind(), state.exposed);
             let span = self.reservation.span(at.offset, backed - at.offset)?;
             // SAFETY: chunks stay mapped while the heap lives, and whoever closes the link holds it.
             unsafe { link.expose(at, span) }?;

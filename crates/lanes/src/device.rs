@@ -6,9 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use symheap_core::{
-    Deadline, Driver, Error, Fault, Handle, MemoryKind, Rank, Remote, Request, Result, Span,
-};
+use symheap_core::{Deadline, Driver, Error, Fault, Handle, Rank, Remote, Request, Result, Span};
 use symheap_heap::{Block, Catalogue, Chunks, Door, Exporter, Heap, PeerHeap};
 
 use crate::Lanes;
@@ -207,7 +205,7 @@ impl Chunks for FarCatalogue {
         let Self { lanes, peer, .. } = self;
         let mut entry = [0_u8; Catalogue::ENTRY];
         let request = Request::Get {
-            from: Remote { kind: MemoryKind::Host, offset: self.offset + Catalogue::place(offset) },
+            from: Remote::host(self.offset + Catalogue::place(offset)),
             to: Span { address: entry.as_mut_ptr() as usize, bytes: entry.len() },
         };
         // SAFETY: the peer offered its catalogue, and `entry` outlives the request or its recall.

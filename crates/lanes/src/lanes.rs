@@ -8,9 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use symheap_bootstrap::Liveness;
-use symheap_core::{
-    Deadline, Driver, Ending, Error, Fault, Link, Rank, Request, Result, Ticket, Word,
-};
+use symheap_core::{Deadline, Driver, Ending, Error, Fault, Link, Rank, Request, Result, Ticket};
 use symheap_heap::{Block, Door, Exporter, Heap, PeerHeap, fetch_process};
 
 use crate::lease::Retired;
@@ -196,13 +194,7 @@ impl Lanes {
         request: Request,
         timeout: Duration,
     ) -> Result<Option<Ticket>> {
-        let (remote, bytes) = match request {
-            Request::Put { from: local, to: remote } | Request::Get { from: remote, to: local } => {
-                (remote, local.bytes)
-            }
-            Request::Atomic { to, word: Word::Four, .. } => (to, 4),
-            Request::Atomic { to, .. } | Request::Signal { to, .. } => (to, 8),
-        };
+        let (remote, bytes) = request.remote();
         let address = match &self.lanes[peer.index()] {
             Lane::Own => self.heap.base() + remote.offset,
             Lane::Mapped { heap, .. } => heap.address(remote.offset, bytes, timeout)?,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use symheap_core::{MemoryKind, Rank, Remote, Request, Result};
+use symheap_core::{Rank, Remote, Request, Result};
 use symheap_heap::Block;
 
 use crate::{Lanes, word_at};
@@ -113,7 +113,7 @@ impl Drop for Lease {
             return;
         }
         for &(rank, offset) in &self.words {
-            let to = Remote { kind: MemoryKind::Host, offset };
+            let to = Remote::host(offset);
             let request = Request::Signal { to, value: self.farewell + 1 };
             // SAFETY: the member keeps its words until we have stored this one. A member that
             // cannot be told merely never reuses its block.

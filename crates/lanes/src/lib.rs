@@ -14,4 +14,4 @@ pub use device::{DeviceCard, DeviceLanes};
 pub use external::{Entry, Offered};
 pub use lanes::{Card, Fate, Lanes};
 pub use lease::{Lease, Terms};
-pub use mapped::{copy_shared, perform, word_at};
+pub use mapped::{perform, word_at};

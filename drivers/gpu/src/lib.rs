@@ -24,7 +24,7 @@ pub mod sys;
 mod table;
 pub mod twin;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use symheap_core::lock;
 
 pub use api::{Api, Vendor};
 pub use blas::{Blas, Gemm, Strided};
@@ -45,8 +45,3 @@ pub use device::until_nul;
 pub use explain::{driver_version, start};
 pub use library::Library;
 pub use table::{Failure, Function, Naming, Signature, Symbol, output};
-
-/// No panic leaves this crate's shared state half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

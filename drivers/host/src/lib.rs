@@ -9,10 +9,9 @@ mod file;
 mod headroom;
 mod pages;
 
-use std::hint::black_box;
 use std::sync::Arc;
 
-use symheap_core::{Chunk, Driver, Fault, Handle, MemoryKind, Span};
+use symheap_core::{Chunk, Driver, Fault, Handle, MemoryKind, Span, copy_shared};
 
 use file::MemoryFile;
 
@@ -87,10 +86,8 @@ unsafe impl Driver for HostDriver {
     }
 
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<(), Fault> {
-        // Hidden from the compiler, because a stalled peer may be writing the source.
-        let copy = black_box(std::ptr::copy_nonoverlapping::<u8> as unsafe fn(_, _, _));
-        // SAFETY: the caller says that both ranges are valid and apart.
-        unsafe { copy(from as *const u8, to as *mut u8, bytes) };
+        // SAFETY: the caller says that both ranges are valid.
+        unsafe { copy_shared(from, to, bytes) };
         Ok(())
     }
 }

@@ -251,7 +251,7 @@ fn split(request: &mut Request) -> Option<Request> {
     let bytes = local.bytes.checked_sub(LONGEST).filter(|&rest| rest > 0)?;
     local.bytes = LONGEST;
     let local = Span { address: local.address + LONGEST, bytes };
-    let remote = Remote { offset: remote.offset + LONGEST, ..*remote };
+    let remote = remote.plus(LONGEST);
     Some(match is_put {
         true => Request::Put { from: local, to: remote },
         false => Request::Get { from: remote, to: local },

@@ -1,9 +1,8 @@
 //! Cuts a stream into headers and payloads. Long payloads go from the socket straight to their place.
 
 use rustix::io::Result;
-use symheap_core::Span;
+use symheap_core::{Span, copy_shared};
 
-use crate::exposed::copy_shared;
 use crate::socket::{NOTHING, Socket};
 use crate::wire::HEADER;
 

@@ -18,11 +18,11 @@ mod service;
 mod socket;
 mod wire;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use symheap_core::{Context, Ending, Fault, Link, Rank, Remote, Request, Span, Ticket};
+use symheap_core::{Context, Ending, Fault, Link, Rank, Remote, Request, Span, Ticket, lock};
 
 use crate::engine::Engine;
 use crate::exposed::Exposed;
@@ -162,8 +162,4 @@ impl Drop for TcpLink {
             std::mem::forget(std::mem::take(&mut self.thread));
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 
 use rustix::io::{Errno, Result};
-use symheap_core::Span;
+use symheap_core::{Span, copy_shared};
 
-use crate::exposed::copy_shared;
 use crate::socket::Socket;
 
 /// What an idle outbox keeps of its buffer.

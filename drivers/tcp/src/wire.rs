@@ -113,9 +113,9 @@ impl Frame {
             Self::Get { offset, bytes, is_lent } => (2, bytes, offset, is_lent.into(), 0),
             Self::Signal { offset, value } => (3, 0, offset, value, 0),
             Self::Atomic { offset, word, op } => match op {
-                AtomicOp::Add(value) => (4, width(word), offset, value, 0),
-                AtomicOp::Swap(value) => (5, width(word), offset, value, 0),
-                AtomicOp::CompareSwap { expected, new } => (6, width(word), offset, expected, new),
+                AtomicOp::Add(value) => (4, word.bytes(), offset, value, 0),
+                AtomicOp::Swap(value) => (5, word.bytes(), offset, value, 0),
+                AtomicOp::CompareSwap { expected, new } => (6, word.bytes(), offset, expected, new),
             },
             Self::Ask => (7, 0, 0, 0, 0),
             Self::Answer { bytes } => (8, bytes, 0, 0, 0),
@@ -130,7 +130,7 @@ impl Frame {
         let [first, offset, a, b] = unpack(header);
         let (bytes, offset) = ((first >> 32) as usize, usize::try_from(offset).ok()?);
         let atomic = |op| {
-            let word = [Word::Four, Word::Eight].into_iter().find(|&it| width(it) == bytes)?;
+            let word = [Word::Four, Word::Eight].into_iter().find(|it| it.bytes() == bytes)?;
             Some(Self::Atomic { offset, word, op })
         };
         match first as u32 {
@@ -149,10 +149,6 @@ impl Frame {
             _ => None,
         }
     }
-}
-
-pub fn width(word: Word) -> usize {
-    if word == Word::Four { 4 } else { 8 }
 }
 
 fn pack(words: [u64; 4]) -> [u8; 32] {

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use symheap_core::{
-    AtomicOp, Deadline, Ending, Fault, Link, MemoryKind, Rank, Remote, Request, Span, Ticket, Word,
+    AtomicOp, Deadline, Ending, Fault, Link, Rank, Remote, Request, Span, Ticket, Word,
 };
 use symheap_tcp::{Place, TcpLink};
 
@@ -41,7 +41,7 @@ fn pair(bytes: usize) -> [End; 2] {
 }
 
 fn at(offset: usize) -> Remote {
-    Remote { kind: MemoryKind::Host, offset }
+    Remote::host(offset)
 }
 
 fn span<T>(memory: &mut [T]) -> Span {

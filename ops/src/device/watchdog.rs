@@ -6,11 +6,11 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use symheap_core::{Context, Deadline, Fault};
+use symheap_core::{Context, Deadline, Fault, lock};
 
 use super::{DeviceSession, DeviceTeam, exit};
 
@@ -175,8 +175,4 @@ impl DerefMut for Watched {
     fn deref_mut(&mut self) -> &mut DeviceSession {
         self.session.as_mut().expect("only `drop` takes it")
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

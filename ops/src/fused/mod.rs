@@ -120,6 +120,6 @@ unsafe fn copy_matrix(from: Matrix, to: Target) {
     for row in 0..runs {
         let source = rows_of(from, row..row).data as usize;
         // SAFETY: passed on to the caller.
-        unsafe { symheap_lanes::copy_shared(source, to.at(row, 0, size).address, run * size) };
+        unsafe { symheap_core::copy_shared(source, to.at(row, 0, size).address, run * size) };
     }
 }

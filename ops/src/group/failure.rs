@@ -3,8 +3,7 @@
 use std::sync::atomic::{Ordering, fence};
 
 use rustix::time::{ClockId, clock_gettime};
-use symheap_core::{Error, Result, decode_error, encode_error};
-use symheap_lanes::copy_shared;
+use symheap_core::{Error, Result, copy_shared, decode_error, encode_error};
 
 use super::areas::{NOTICE, WORD};
 use super::{Awaited, Group};

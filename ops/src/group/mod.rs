@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use symheap_core::{Error, MemoryKind, Rank, Remote, Request, Result, Span, Ticket};
+use symheap_core::{Error, Rank, Remote, Request, Result, Span, Ticket};
 use symheap_lanes::{Lanes, Lease, Terms, word_at};
 
 use crate::signal::{Doorbell, Head};
@@ -141,7 +141,7 @@ impl Group {
     /// Where `at` of a member's scratch is in its heap.
     #[inline]
     pub(crate) fn remote(&self, member: usize, at: usize) -> Remote {
-        Remote { kind: MemoryKind::Host, offset: self.members[member].offset + at }
+        Remote::host(self.members[member].offset + at)
     }
 
     #[inline]

@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use symheap_core::{DType, Error, Fault, Result};
-use symheap_lanes::copy_shared;
+use symheap_core::{DType, Error, Fault, Result, copy_shared};
 
 use super::{ENCLOSED, Letter, Outcomes, Receipt, Slot};
 use crate::group::{Group, LINE, SLOTS};

@@ -3,8 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use symheap_core::{Request, Result, Span, Ticket};
-use symheap_lanes::copy_shared;
+use symheap_core::{Request, Result, Span, Ticket, copy_shared};
 
 use super::{ENCLOSED, Letter, Outcomes, Receipt, Slot};
 use crate::group::{Group, HEAD, LINE, NOTICE, SLOTS};

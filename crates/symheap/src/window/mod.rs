@@ -213,10 +213,7 @@ impl<T: Element> Window<T> {
     #[inline]
     fn locate(&self, operation: &str, index: usize, len: usize) -> Result<Remote> {
         if index.checked_add(len).is_some_and(|end| end <= self.len) {
-            return Ok(Remote {
-                kind: MemoryKind::Host,
-                offset: self.offset() + index * size_of::<T>(),
-            });
+            return Ok(Remote::host(self.offset() + index * size_of::<T>()));
         }
         let reason = format!(
             "elements {index}..{} are not within a window of {}",

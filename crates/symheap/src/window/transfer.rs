@@ -239,7 +239,7 @@ impl<T: Element> Window<T> {
         let mut in_flight = None;
         for run in 0..rows {
             let local = Span { address: data.address + run * local_pitch, bytes: row_bytes };
-            let remote = Remote { offset: first.offset + run * pitch, ..first };
+            let remote = first.plus(run * pitch);
             let request = if is_get {
                 Request::Get { from: remote, to: local }
             } else {

@@ -1,8 +1,8 @@
 //! The kernels and the streams that carry one-sided operations out.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use symheap_core::{Error, Fault, Result};
+use symheap_core::{Error, Fault, Result, lock};
 use symheap_gpu::{Gpu, Kernel, OwnedStream, Pinned, Stream};
 
 use super::{DeviceWindow, Errand};
@@ -29,10 +29,6 @@ impl Courier {
     fn new(gpu: &Arc<Gpu>) -> Result<Self, Fault> {
         Ok(Self { stream: gpu.stream()?, slot: gpu.pinned(size_of::<u64>())? })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Carrier {
