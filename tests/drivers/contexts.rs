@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustix::process::{WaitOptions, waitpid};
+use symheap_core::{Driver, Span};
 use symheap_gpu::{Choice, Gpu, PeerAccess, Vendor, devices, sys};
 
 use crate::framework::{Framework, gpus_in_use};
@@ -25,6 +26,9 @@ fn use_everything(gpu: &Arc<Gpu>) {
     let (memory, _pinned) = (gpu.allocate_exportable(1).unwrap(), gpu.pinned(1).unwrap());
     let (stream, event) = (gpu.stream().unwrap(), gpu.event().unwrap());
     let (address, stream) = (memory.span().address, stream.handle());
+    // SAFETY: it is part of a host heap.
+    drop(unsafe { gpu.map_host(HostHeap::new(1).part(0, 1)) }.unwrap());
+    gpu.dma_buf(Span { address, bytes: gpu.granularity() }).unwrap();
     write(gpu, address, &[1]);
     launch(gpu, &kernel(gpu, "add"), ONE_THREAD, (address, 2), stream).unwrap();
     gpu.record(&event, stream, false).unwrap();
@@ -117,6 +121,8 @@ fn a_fork_frees_nothing_and_is_refused(vendor: Vendor) {
     on_a_gpu(vendor, |gpu| {
         let memory = gpu.allocate_exportable(1).unwrap();
         let others = (gpu.pinned(1), gpu.stream(), gpu.event(), kernel(&gpu, "add"));
+        // SAFETY: it is part of a host heap.
+        let others = (others, unsafe { gpu.map_host(HostHeap::new(1).part(0, 1)) }.unwrap());
         write(&gpu, memory.span().address, &[7]);
         let Some(child) = process::fork() else {
             let is_refused = gpu.stream().is_err_and(|fault| fault.cause.contains("fork"));

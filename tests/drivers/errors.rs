@@ -129,6 +129,10 @@ fn create_everything(vendor: Vendor) -> Result<(), Box<dyn Error>> {
         gpu.clear(heap.part(0, 8))?;
     }
     let (pinned, stream, _event) = (gpu.pinned(1)?, gpu.stream()?, gpu.event()?);
+    let host_heap = HostHeap::new(1);
+    // SAFETY: it is part of a host heap.
+    let _mapping = unsafe { gpu.map_host(host_heap.part(0, 1)) }?;
+    gpu.dma_buf(heap.part(0, granule));
     let (add, stream) = (gpu.module("test", SOURCE)?.kernel("add")?, stream.handle());
     gpu.capture::<Fault>(stream, || launch(&gpu, &add, ONE_THREAD, (pinned.device(), 1), stream))?;
     Ok(())

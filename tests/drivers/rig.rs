@@ -3,9 +3,11 @@
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 
-use symheap_core::{Driver, Fault, Span};
+use symheap_core::{Chunk, Driver, Fault, Handle, Span};
 use symheap_gpu::{Api, Choice, Gpu, Grid, Kernel, Stream, Vendor};
+use symheap_host::HostDriver;
 
 use crate::support::{Ranks, board};
 
@@ -94,6 +96,50 @@ impl Drop for Reserved {
     fn drop(&mut self) {
         // SAFETY: tests wait for their work before they drop its memory. A failure shows as a leak.
         let _ = unsafe { self.gpu.release(self.span) };
+    }
+}
+
+/// Host memory in chunks of [`HostHeap::CHUNK`] bytes, which lie in their file in reverse order.
+pub struct HostHeap {
+    driver: HostDriver,
+    span: Span,
+    pub chunks: Vec<Box<dyn Chunk>>,
+}
+
+impl HostHeap {
+    pub const CHUNK: usize = 2 << 20;
+
+    pub fn new(count: usize) -> Self {
+        let mut heap = Self::reserve(count);
+        for index in (0..count).rev() {
+            // SAFETY: each part is mapped once.
+            let chunk = unsafe { heap.driver.create(heap.part(index * Self::CHUNK, Self::CHUNK)) };
+            heap.chunks.push(chunk.unwrap());
+        }
+        heap
+    }
+
+    /// One chunk of another process's.
+    pub fn import(handle: Handle) -> Self {
+        let heap = Self::reserve(1);
+        // SAFETY: the reservation is new.
+        unsafe { heap.driver.import(handle, heap.span) }.unwrap();
+        heap
+    }
+
+    fn reserve(count: usize) -> Self {
+        let driver = HostDriver::new().unwrap();
+        Self { span: driver.reserve(count * Self::CHUNK).unwrap(), driver, chunks: Vec::new() }
+    }
+
+    pub fn part(&self, offset: usize, bytes: usize) -> Span {
+        Span { address: self.span.address + offset, bytes }
+    }
+
+    pub fn byte(&self, offset: usize) -> &AtomicU8 {
+        assert!(offset < self.span.bytes);
+        // SAFETY: it stays mapped for as long as the test's process runs.
+        unsafe { AtomicU8::from_ptr((self.span.address + offset) as *mut u8) }
     }
 }
 

@@ -34,7 +34,7 @@ fn on_a_fabric(vendor: Vendor, size: usize) -> Ranks {
 }
 
 /// A socket between ranks 0 and 1.
-fn connect() -> UnixDatagram {
+pub fn connect() -> UnixDatagram {
     let job = board::directory().file_name().unwrap().display().to_string();
     let address = |rank| SocketAddr::from_abstract_name(format!("{job}-{rank}")).unwrap();
     let socket = UnixDatagram::bind_addr(&address(own_rank())).unwrap();
@@ -43,13 +43,16 @@ fn connect() -> UnixDatagram {
     socket
 }
 
-fn swap(socket: &UnixDatagram, own: Handle) -> Handle {
+pub fn swap(socket: &UnixDatagram, own: Handle) -> Handle {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let rights: Vec<_> = own.descriptor.iter().map(AsFd::as_fd).collect();
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&rights));
     sendmsg(socket, &[IoSlice::new(&own.data)], &mut control, SendFlags::empty()).unwrap();
+    receive(socket)
+}
 
+pub fn receive(socket: impl AsFd) -> Handle {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (mut data, mut control) = (vec![0; 96], RecvAncillaryBuffer::new(&mut space));
     let parts = &mut [IoSliceMut::new(&mut data)];

@@ -2,15 +2,15 @@
 
 use std::ffi::{CStr, c_int};
 use std::mem::transmute;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{SeekFrom, seek};
 use symheap_core::{Fault, Span};
 use symheap_gpu::sys::{Calls, HANDLE_DESCRIPTOR, INVALID_VALUE, NOT_READY, OUT_OF_MEMORY};
 use symheap_gpu::{
-    Abilities, Api, BlasApi, Compiler, Failure, Foreign, Library, Memory, Quirks, Rows, Stream,
-    Vendor, adopt_descriptor, driver_version, output, start, until_nul,
+    Abilities, Api, BlasApi, Compiler, Failure, Foreign, Library, Memory, Quirks, Rdma, Rows,
+    Stream, Vendor, driver_version, output, start, until_nul,
 };
 
 use crate::release::Release;
@@ -112,6 +112,12 @@ unsafe impl Api for Hip {
         })
     }
 
+    /// HIP has no attribute for any of this, and ignores the flag.
+    fn rdma(&self, _device: c_int) -> Result<Rdma, Failure> {
+        let exports_ranges = self.release.shares_address_ranges();
+        Ok(Rdma { exports_ranges, shares_dma_bufs: true, ..Rdma::default() })
+    }
+
     fn current_device(&self) -> Result<Option<c_int>, Failure> {
         // A thread that never chose is told 0 as well, so 0 counts only once it has been used.
         let (device, mut flags) = (self.device()?, 0);
@@ -172,24 +178,30 @@ unsafe impl Api for Hip {
         if !self.release.shares_address_ranges() {
             return Ok(Foreign::Unexportable("HIP before 7.1 cannot share a framework's memory"));
         }
-        let Span { address, bytes } = mapping;
-        // SAFETY: this type of handle is an `int`: a new descriptor, which is ours to close.
-        let descriptor = unsafe {
-            let export = |fd: *mut c_int| {
-                self.own.export_range(fd.cast(), address, bytes, sys::RANGE_DMA_BUF, 0)
-            };
-            match output(export) {
-                Err(failure) if failure.is(INVALID_VALUE) => {
-                    return Ok(Foreign::Unexportable("HIP cannot export it as a dma-buf"));
-                }
-                descriptor => adopt_descriptor(descriptor?),
+        let descriptor = match self.calls.export_dma_buf(mapping) {
+            Err(failure) if failure.is(INVALID_VALUE) => {
+                return Ok(Foreign::Unexportable("HIP cannot export it as a dma-buf"));
             }
+            descriptor => descriptor?,
         };
         // The dma-buf is the whole buffer from which the runtime cut this allocation, and HIP
         // drops the offset. It is known only if the two are the same size.
-        Ok(match seek(&descriptor, SeekFrom::End(0)) == Ok(bytes as u64) {
+        Ok(match seek(&descriptor, SeekFrom::End(0)) == Ok(mapping.bytes as u64) {
             true => Foreign::Descriptor(descriptor),
             false => Foreign::Unexportable("HIP packs allocations that are no multiple of 2 MiB"),
+        })
+    }
+
+    fn dma_buf(&self, span: Span) -> Result<Option<OwnedFd>, Failure> {
+        let mut whole = Span { address: 0, bytes: 0 };
+        // SAFETY: the outputs are valid, and the address is only looked up.
+        unsafe { self.calls.address_range(&mut whole.address, &mut whole.bytes, span.address) }?;
+        if whole.address != span.address || whole.bytes < span.bytes {
+            return Ok(None);
+        }
+        Ok(match self.foreign(whole)? {
+            Foreign::Descriptor(descriptor) => Some(descriptor),
+            _ => None,
         })
     }
 

@@ -2,7 +2,7 @@
 
 #![allow(missing_docs)]
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint};
 
 use symheap_gpu::sys::{Calls, CompilerCalls};
 use symheap_gpu::{Naming, Signature, function_table};
@@ -18,6 +18,8 @@ pub const RUNTIME: Naming = Naming {
         ("MemHostAlloc", &["hipHostMalloc"]),
         ("MemHostGetDevicePointer_v2", &["hipHostGetDevicePointer"]),
         ("MemFreeHost", &["hipHostFree"]),
+        ("MemHostRegister_v2", &["hipHostRegister"]),
+        ("MemHostUnregister", &["hipHostUnregister"]),
         ("StreamCreate", &["hipStreamCreateWithFlags"]),
         ("EventCreate", &["hipEventCreateWithFlags"]),
         ("LaunchKernel", &["hipModuleLaunchKernel"]),
@@ -51,9 +53,6 @@ function_table! {
         required copy_rows = "Memcpy2DAsync"(
             to: usize, to_pitch: usize, from: usize, from_pitch: usize, row_bytes: usize,
             rows: usize, kind: c_int, stream: usize,
-        );
-        optional export_range = "MemGetHandleForAddressRange"(
-            handle: *mut c_void, address: usize, bytes: usize, handle_type: c_int, flags: u64,
         );
     }
 }
@@ -122,5 +121,3 @@ pub const MEMORY_DEVICE: c_int = 2;
 pub const MEMORY_MANAGED: c_int = 3;
 #[doc(alias = "hipMemcpyDefault")]
 pub const COPY_ANY: c_int = 4;
-#[doc(alias = "hipMemRangeHandleTypeDmaBufFd")]
-pub const RANGE_DMA_BUF: c_int = 1;

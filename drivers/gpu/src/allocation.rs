@@ -10,7 +10,7 @@ use symheap_core::{Chunk, Fault, Handle};
 use crate::context::{Context, Owned};
 use crate::sys::{self, AllocationProperties, Calls, FabricHandle, Location};
 use crate::sys::{HANDLE_DESCRIPTOR, HANDLE_FABRIC};
-use crate::{Failure, output};
+use crate::{Failure, Rdma, output};
 
 /// How a device's memory is created.
 #[derive(Clone, Copy)]
@@ -22,19 +22,26 @@ pub(crate) struct Format {
 impl Format {
     /// Finds the best format that works, by creating and exporting a granule: a device claims
     /// fabric handles even where the user has no IMEX channel. Needs the context bound.
-    pub fn probe(context: &Arc<Context>, claims_fabric: bool) -> Result<Self, Failure> {
+    pub fn probe(context: &Arc<Context>, claims_fabric: bool, rdma: Rdma) -> Result<Self, Failure> {
+        let location = Location { kind: sys::LOCATION_DEVICE, id: context.device };
+        // The second byte is `gpuDirectRDMACapable`.
+        let flags = [0, u8::from(rdma.has_capable_flag), 0, 0, 0, 0, 0, 0];
+        let common = AllocationProperties { location, flags, ..Default::default() };
         let best_of = |kind| {
+            let attempt = |handle_types| {
+                Self::attempt(context, AllocationProperties { kind, handle_types, ..common })
+            };
             // HIP takes one type of handle at a time.
             let fabric = [HANDLE_DESCRIPTOR | HANDLE_FABRIC, HANDLE_FABRIC];
             for handle_types in fabric.into_iter().filter(|_| claims_fabric) {
-                match Self::attempt(context, kind, handle_types) {
+                match attempt(handle_types) {
                     Err(failure) if !failure.is(sys::OUT_OF_MEMORY) => {
                         tracing::debug!(?failure, handle_types, "no such fabric handles");
                     }
                     format => return format,
                 }
             }
-            Self::attempt(context, kind, HANDLE_DESCRIPTOR)
+            attempt(HANDLE_DESCRIPTOR)
         };
         let kinds = context.api.quirks().allocation_kinds;
         kinds[1..].iter().fold(best_of(kinds[0]), |format, &kind| match format {
@@ -46,10 +53,7 @@ impl Format {
         })
     }
 
-    fn attempt(context: &Arc<Context>, kind: c_int, handle_types: c_int) -> Result<Self, Failure> {
-        let location = Location { kind: sys::LOCATION_DEVICE, id: context.device };
-        let properties =
-            AllocationProperties { kind, handle_types, location, ..Default::default() };
+    fn attempt(context: &Arc<Context>, properties: AllocationProperties) -> Result<Self, Failure> {
         // SAFETY: both pointers are valid.
         let granularity = output(|bytes| unsafe {
             context.api.calls().granularity(bytes, &properties, sys::GRANULARITY_RECOMMENDED)

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use symheap_core::{Fault, Span, named_enum};
 
 use crate::sys::{self, Calls};
-use crate::{BlasApi, Compiler, Failure, Memory, Rows, Stream, output};
+use crate::{BlasApi, Compiler, Failure, Memory, Rdma, Rows, Stream, output};
 
 named_enum! {
     /// A maker of GPUs.
@@ -84,6 +84,9 @@ pub unsafe trait Api: Send + Sync {
     /// What a device can do. Makes no context.
     fn abilities(&self, device: c_int) -> Result<Abilities, Failure>;
 
+    /// What a device offers to NICs. Makes no context.
+    fn rdma(&self, device: c_int) -> Result<Rdma, Failure>;
+
     /// The device that the calling thread has chosen, if it has.
     fn current_device(&self) -> Result<Option<c_int>, Failure>;
 
@@ -118,6 +121,11 @@ pub unsafe trait Api: Send + Sync {
 
     /// Finds the physical memory under `mapping`, which is one whole mapping of device memory.
     fn foreign(&self, mapping: Span) -> Result<Foreign, Failure>;
+
+    /// A dma-buf that starts with `span`, if there is one. Needs [`Rdma::exports_ranges`].
+    fn dma_buf(&self, span: Span) -> Result<Option<OwnedFd>, Failure> {
+        self.calls().export_dma_buf(span).map(Some)
+    }
 
     /// # Safety
     /// As for [`Gpu::copy_async`](crate::Gpu::copy_async).

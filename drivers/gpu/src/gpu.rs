@@ -16,13 +16,13 @@ use crate::memory::Reservations;
 use crate::module::Modules;
 use crate::pinned::Pool;
 use crate::stream::{Streams, create_stream};
-use crate::{Api, Choice, Device, Failure, lock, output};
+use crate::{Api, Choice, Device, Failure, Rdma, lock, output};
 
 /// An open GPU. Any thread may call it, and finds its own context and device unchanged.
 ///
 /// No call waits for the whole device, where other ranks' kernels may be waiting for this one,
-/// except that the driver may do so to load a module, and when the process's last `Gpu` for a
-/// device is dropped.
+/// except that the driver may do so to load a module, and when a
+/// [`HostMapping`](crate::HostMapping) or the process's last `Gpu` for a device is dropped.
 pub struct Gpu {
     pub(crate) shared: Arc<Shared>,
     pub(crate) cache: Option<PathBuf>,
@@ -38,6 +38,7 @@ pub(crate) struct Shared {
     /// For copies that the caller waits for. No kernel ever runs on it.
     pub stream: Owned,
     pub format: Format,
+    pub rdma: Rdma,
     pub device: Device,
     pub context: Arc<Context>,
 }
@@ -181,9 +182,11 @@ impl Shared {
                 )));
             }
         }
+        let rdma = api.rdma(ordinal).map_err(failed)?;
         let context = Arc::new(Context::retain(api.clone(), ordinal).map_err(failed)?);
         let set_up = context.call("set up shared memory", |_| {
-            Ok((Format::probe(&context, device.has_fabric_handles)?, create_stream(&context)?))
+            let format = Format::probe(&context, device.has_fabric_handles, rdma)?;
+            Ok((format, create_stream(&context)?))
         });
         let (format, stream) = set_up.map_err(|fault| vendor.unavailable(fault))?;
         device.has_fabric_handles = format.has_fabric_handles();
@@ -195,6 +198,7 @@ impl Shared {
             streams: Streams::default(),
             stream,
             format,
+            rdma,
             device,
             context,
         })

@@ -14,10 +14,12 @@ mod explain;
 mod external;
 mod gpu;
 mod graph;
+mod host_mapping;
 mod library;
 mod memory;
 mod module;
 mod pinned;
+mod rdma;
 mod stream;
 #[doc(hidden)]
 pub mod sys;
@@ -32,16 +34,17 @@ pub use device::{Choice, Device, devices};
 pub use external::{Exportable, External};
 pub use gpu::{Gpu, Memory, PeerAccess};
 pub use graph::Graph;
+pub use host_mapping::HostMapping;
 pub use module::{Grid, Kernel, Module};
 pub use pinned::Pinned;
 pub use stream::{Event, OwnedStream, Rows, Stream};
 
 // For the vendors' crates.
-pub use allocation::adopt_descriptor;
 pub use api::{Abilities, Foreign, Quirks};
 pub use blas::{BlasApi, BlasStatuses, ColumnMajor, Columns, WORKSPACE_BYTES};
 pub use compiler::Compiler;
 pub use device::until_nul;
 pub use explain::{driver_version, start};
 pub use library::Library;
+pub use rdma::Rdma;
 pub use table::{Failure, Function, Naming, Signature, Symbol, output};

@@ -1,6 +1,7 @@
 //! The [`Driver`]: reservations, and what is mapped in them.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use symheap_core::{Chunk, Driver, Fault, Handle, MemoryKind, Span};
@@ -220,5 +221,13 @@ unsafe impl Driver for Gpu {
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<(), Fault> {
         // SAFETY: the caller's promise, which lasts until we have waited.
         self.run_and_wait(|stream| unsafe { self.copy_async(from, to, bytes, stream) })
+    }
+
+    fn dma_buf(&self, span: Span) -> Option<OwnedFd> {
+        self.find_dma_buf(span).inspect_err(|fault| tracing::debug!(%fault, "no dma-buf")).ok()?
+    }
+
+    fn orders_remote_writes(&self) -> bool {
+        self.shared.rdma.orders_writes
     }
 }

@@ -64,6 +64,11 @@ function_table! {
             address: *mut usize, host: usize, flags: c_uint,
         );
         required host_free = "MemFreeHost"(host: usize);
+        required host_register = "MemHostRegister_v2"(host: usize, bytes: usize, flags: c_uint);
+        required host_unregister = "MemHostUnregister"(host: usize);
+        optional export_range = "MemGetHandleForAddressRange"(
+            handle: *mut c_void, address: usize, bytes: usize, handle_type: c_int, flags: u64,
+        );
         required fill = "MemsetD8Async"(address: usize, value: u8, bytes: usize, stream: usize);
 
         required stream_create = "StreamCreate"(stream: *mut usize, flags: c_uint);
@@ -179,6 +184,15 @@ pub const GRANULARITY_RECOMMENDED: c_int = 1;
 pub const HOST_PORTABLE: c_uint = 1;
 #[doc(alias("CU_MEMHOSTALLOC_DEVICEMAP", "MU_MEMHOSTALLOC_DEVICEMAP", "hipHostMallocMapped"))]
 pub const HOST_MAPPED: c_uint = 2;
+#[doc(alias("CU_MEMHOSTREGISTER_PORTABLE", "MU_MEMHOSTREGISTER_PORTABLE"))]
+#[doc(alias = "hipHostRegisterPortable")]
+pub const REGISTER_PORTABLE: c_uint = 1;
+#[doc(alias("CU_MEMHOSTREGISTER_DEVICEMAP", "MU_MEMHOSTREGISTER_DEVICEMAP"))]
+#[doc(alias = "hipHostRegisterMapped")]
+pub const REGISTER_MAPPED: c_uint = 2;
+#[doc(alias("CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD", "MU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD"))]
+#[doc(alias = "hipMemRangeHandleTypeDmaBufFd")]
+pub const DMA_BUF: c_int = 1;
 #[doc(alias("CU_STREAM_NON_BLOCKING", "MU_STREAM_NON_BLOCKING", "hipStreamNonBlocking"))]
 pub const STREAM_NON_BLOCKING: c_uint = 1;
 #[doc(alias("CU_EVENT_DISABLE_TIMING", "MU_EVENT_DISABLE_TIMING", "hipEventDisableTiming"))]

@@ -24,6 +24,7 @@ static MUSA: Dialect = Dialect {
     oldest_version: 0,
     architecture_prefix: "mp_",
     ticks_per_second: None,
+    tells_write_order: false,
     compiler: |architecture, _| mtrtc(architecture),
     blas: blas::load,
 };

@@ -24,6 +24,7 @@ static CUDA: Dialect = Dialect {
     oldest_version: 12_000,
     architecture_prefix: "sm_",
     ticks_per_second: Some(1_000_000_000),
+    tells_write_order: true,
     compiler: nvrtc::find,
     blas: blas::load,
 };

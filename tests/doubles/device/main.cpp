@@ -8,6 +8,7 @@
 #include <string>
 #include <thread>
 
+#include "descriptors.h"
 #include "device/device.h"
 
 namespace doubles::device {
@@ -44,16 +45,10 @@ std::string answer(const protocol::Request& request, int descriptor) {
 [[noreturn]] void serve_requests() {
     for (;;) {
         protocol::Request request;
-        iovec data{&request, sizeof request};
-        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-        msghdr packet{nullptr, 0, &data, 1, control, sizeof control, 0};
-        if (TEMP_FAILURE_RETRY(recvmsg(protocol::control_socket, &packet, 0)) <= 0) _exit(0);
-        int descriptor = -1;
-        if (cmsghdr* header = CMSG_FIRSTHDR(&packet)) {
-            std::memcpy(&descriptor, CMSG_DATA(header), sizeof descriptor);
-        }
+        int descriptor, socket = protocol::control_socket;
+        if (!receive_with_descriptor(socket, &request, sizeof request, descriptor)) _exit(0);
         std::string reply = answer(request, descriptor);
-        send(protocol::control_socket, reply.data(), reply.size(), MSG_NOSIGNAL);
+        send(socket, reply.data(), reply.size(), MSG_NOSIGNAL);
     }
 }
 

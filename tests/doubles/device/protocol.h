@@ -27,6 +27,7 @@ struct Request {
     bool is_writable;
     std::uintptr_t address;
     std::size_t bytes;
+    std::size_t offset = 0;  // In the descriptor's file.
 };
 
 // Followed by the arguments, each padded by `padded`.

@@ -39,7 +39,7 @@ bool map(const Request& request, int descriptor) {
     // A private mapping shows the owner's writes, and keeps ours from the owner.
     int sharing = request.reach == Reach::peer_losing_writes ? MAP_PRIVATE : MAP_SHARED;
     void* mapped = mmap(reinterpret_cast<void*>(request.address), request.bytes, protection,
-                        sharing | MAP_NORESERVE | MAP_FIXED_NOREPLACE, descriptor, 0);
+                        sharing | MAP_NORESERVE | MAP_FIXED_NOREPLACE, descriptor, request.offset);
     if (mapped == MAP_FAILED) return false;
     regions[request.address] = request;
     ++changes;

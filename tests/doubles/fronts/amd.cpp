@@ -125,6 +125,9 @@ CALL(HostMalloc, (Address* start, size_t bytes, unsigned flags),
      require((flags & 0x0ffffff8) == 0 && flags < 0xc0000000, "unknown or conflicting flags");
      out(start) = allocate(MemoryKind::pinned, bytes))
 CLEANUP(HostFree, (Address start), free_allocation(start, true))
+CALL(HostRegister, (Address start, size_t bytes, unsigned flags),
+     register_host_memory(start, bytes, flags))
+CLEANUP(HostUnregister, (Address start), unregister_host_memory(start))
 CALL(HostGetDevicePointer, (Address* device, Address host, unsigned flags),
      out(device) = device_pointer_of(host, flags))
 CALL(MemGetAddressRange, (Address* start, size_t* bytes, Address address),

@@ -50,6 +50,11 @@ static int device_attribute(int attribute, int device) {
         case 102: return has_virtual_memory();                // VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
         case 103: return has_virtual_memory();                // HANDLE_TYPE_POSIX_FILE_DESC...
         case 106: return machine.resident_blocks;             // MAX_BLOCKS_PER_MULTIPROCESSOR
+        case 110: return has_rdma();                          // GPU_DIRECT_RDMA_WITH_CUDA_VMM_...
+        case 116: return has_rdma();                          // GPU_DIRECT_RDMA_SUPPORTED
+        case 118:                                             // GPU_DIRECT_RDMA_WRITES_ORDERING
+            return has_rdma() ? number_setting("WRITE_ORDER").value_or(100) : 0;
+        case 124: return has_dma_bufs();                      // DMA_BUF_SUPPORTED
         case 128:                                             // HANDLE_TYPE_FABRIC_SUPPORTED
             if (vendor == Vendor::nvidia && machine.version < 12030) refuse(invalid_value);
             return has_fabric_handles();
@@ -106,6 +111,12 @@ CALL(MemHostAlloc, (Address* start, size_t bytes, unsigned flags),
 CALL(MemAllocHost_v2, (Address* start, size_t bytes),
      out(start) = allocate(MemoryKind::pinned, bytes))
 CLEANUP(MemFreeHost, (Address start), free_allocation(start, true))
+CALL(MemHostRegister_v2, (Address start, size_t bytes, unsigned flags),
+     register_host_memory(start, bytes, flags))
+CLEANUP(MemHostUnregister, (Address start), unregister_host_memory(start))
+CALL(MemGetHandleForAddressRange,
+     (void* handle, Address start, size_t bytes, int type, Flags flags),
+     export_dma_buf(handle, start, bytes, type, flags))
 CALL(MemHostGetDevicePointer_v2, (Address* device, Address host, unsigned flags),
      out(device) = device_pointer_of(host, flags))
 CALL(MemGetAddressRange_v2, (Address* start, size_t* bytes, Address address),

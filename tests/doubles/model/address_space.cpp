@@ -18,7 +18,7 @@ Address zone_start() { return (size_t(1) << 40) + int(vendor) * 2 * zone_bytes; 
 
 void map_for_cpu(void* at, const Memory& memory) {
     void* mapped = mmap(at, memory.bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED_NOREPLACE,
-                        memory.descriptor, 0);
+                        memory.descriptor, memory.offset);
     if (mapped == MAP_FAILED) refuse(out_of_memory);
 }
 
@@ -39,7 +39,7 @@ void show(const Mapping& mapping, Context& context, Access access) {
     bool is_mapped = access != no_access;
     protocol::Request request{is_mapped ? protocol::Request::map : protocol::Request::unmap,
                               reach_of(*mapping.memory, context.ordinal), access == full_access,
-                              mapping.start, mapping.bytes};
+                              mapping.start, mapping.bytes, mapping.memory->offset};
     std::string reply = context.device->ask(request, is_mapped ? mapping.memory->descriptor : -1);
     if (!reply.empty() && reply != "ok") misuse(unknown, "the device process cannot map: " + reply);
 }
@@ -78,7 +78,7 @@ Mapping& add_mapping(Address start, std::shared_ptr<Memory> memory) {
     map_for_cpu(cpu_view(pointer), *memory);
     Mapping mapping{start, memory->bytes, memory, start, memory->bytes};
     if (is_for_cpu(memory->kind)) {
-        map_for_cpu(pointer, *memory);
+        if (!memory->registered_at) map_for_cpu(pointer, *memory);
         for (Context* context : active_contexts()) show(mapping, *context, full_access);
     }
     return mappings.emplace(start, mapping).first->second;

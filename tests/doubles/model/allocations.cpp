@@ -98,7 +98,8 @@ void free_allocation(Address address, bool is_pinned) {
     wait_for_device(context);
     const Mapping* mapping = mapping_at(address);
     require(mapping && mapping->given == address && mapping->memory->kind != MemoryKind::mappable &&
-                (mapping->memory->kind == MemoryKind::pinned) == is_pinned,
+                (mapping->memory->kind == MemoryKind::pinned) == is_pinned &&
+                !mapping->memory->registered_at,
             "the address did not come from the matching call to allocate");
     remove_allocation(mapping->start);
 }
@@ -106,6 +107,7 @@ void free_allocation(Address address, bool is_pinned) {
 Address device_pointer_of(Address pinned, unsigned flags) {
     current_context();
     require(flags == 0, "the flags must be zero");
+    if (Address registered = registered_device_address(pinned)) return registered;
     const Mapping* mapping = mapping_at(pinned);
     if (!mapping || mapping->memory->kind != MemoryKind::pinned) refuse(invalid_value);
     return pinned;
@@ -144,6 +146,7 @@ bool pointer_attribute(void* value, int attribute, Address address) {
     enum : unsigned { no_type, host_type, device_type, hip_managed_type };
     constexpr int invalid_ordinal = -2;
     require(value, "a pointer argument is null");
+    if (Address registered = registered_device_address(address)) address = registered;
     const Mapping* found = mapping_at(address);
     static const Mapping& nothing = *new Mapping{0, 0, std::make_shared<Memory>(), 0, 0, {}, 0};
     const Mapping& mapping = found ? *found : nothing;
@@ -163,7 +166,11 @@ bool pointer_attribute(void* value, int attribute, Address address) {
                                                                      : device_type);
             break;
         case device_pointer: put(value, found ? address : 0); break;
-        case host_pointer: put(value, is_for_cpu(memory.kind) ? address : 0); break;
+        case host_pointer:
+            put(value, memory.registered_at      ? memory.registered_at + address - mapping.start
+                       : is_for_cpu(memory.kind) ? address
+                                                 : 0);
+            break;
         case buffer_id: put(value, mapping.id); break;
         case is_managed: put<unsigned>(value, memory.kind == MemoryKind::managed); break;
         case ordinal: put(value, found ? memory.ordinal : invalid_ordinal); break;
@@ -198,6 +205,7 @@ void count_memory_leaks(const Context* context, Leaks& leaks) {
         }
     }
     if (context) return;
+    leaks["host registrations"] = count_registrations();
     leaks["allocation handles"] = allocation_handles.size();
     for (const auto& [start, reserved] : reservations)
         leaks["reservations"] += reserved.is_explicit;

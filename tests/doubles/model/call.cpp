@@ -104,6 +104,8 @@ const char* status_name(int status) {
         case not_ready: return "NOT_READY";
         case illegal_address: return "ILLEGAL_ADDRESS";
         case context_is_destroyed: return "CONTEXT_IS_DESTROYED";
+        case already_registered: return "HOST_MEMORY_ALREADY_REGISTERED";
+        case not_registered: return "HOST_MEMORY_NOT_REGISTERED";
         case misaligned_address: return "MISALIGNED_ADDRESS";
         case launch_failed: return "LAUNCH_FAILED";
         case not_permitted: return "NOT_PERMITTED";

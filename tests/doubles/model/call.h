@@ -36,6 +36,8 @@ enum Status : int {
     not_ready = 600,
     illegal_address = 700,
     context_is_destroyed = 709,
+    already_registered = 712,
+    not_registered = 713,
     misaligned_address = 716,
     launch_failed = 719,
     not_permitted = 800,

@@ -22,6 +22,9 @@ void destroy(Context& context) {
     if (context.retains > 0 || !context.device) return;
     has_faulted |= context.sticky != success;
     forget_modules(context);
+    if (forget_registrations(context) > 0 && !has_faulted && setting("LEAKS") != "allow") {
+        report_broken_rule("leaked with a context: host registrations");
+    }
     free_pinned_memory(context);
     report_leaks(&context);
     forget_streams(context);

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <thread>
 
+#include "descriptors.h"
 #include "model/tasks.h"
 
 namespace doubles {
@@ -63,16 +64,7 @@ std::shared_ptr<DeviceProcess> DeviceProcess::start(Context& context) {
 DeviceProcess::~DeviceProcess() { close_sockets(); }
 
 std::string DeviceProcess::ask(const protocol::Request& request, int descriptor) {
-    iovec data{const_cast<protocol::Request*>(&request), sizeof request};
-    alignas(cmsghdr) char control[CMSG_SPACE(sizeof descriptor)] = {};
-    msghdr packet{nullptr, 0, &data, 1, control, descriptor < 0 ? 0 : sizeof control, 0};
-    if (cmsghdr* header = CMSG_FIRSTHDR(&packet)) {
-        header->cmsg_len = CMSG_LEN(sizeof descriptor);
-        header->cmsg_level = SOL_SOCKET;
-        header->cmsg_type = SCM_RIGHTS;
-        std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
-    }
-    if (TEMP_FAILURE_RETRY(sendmsg(control_, &packet, MSG_NOSIGNAL)) < 0) return "";
+    if (!send_with_descriptor(control_, &request, sizeof request, descriptor)) return "";
     static char reply[protocol::packet_bytes];
     ssize_t bytes = TEMP_FAILURE_RETRY(recv(control_, reply, sizeof reply, 0));
     return std::string(reply, std::max<ssize_t>(bytes, 0));

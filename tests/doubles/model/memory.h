@@ -1,5 +1,6 @@
 // The device address space (address_space.cpp), memory that comes with its address
-// (allocations.cpp), and the virtual memory calls (virtual_memory.cpp, sharing.cpp).
+// (allocations.cpp), the virtual memory calls (virtual_memory.cpp, sharing.cpp), the caller's own
+// pages (registration.cpp), and what NICs get (rdma.cpp).
 //
 // Nothing is mapped at a device address in the caller's process, so the CPU crashes on one.
 // Copies go through a second view at a fixed distance, and kernels run in the device process.
@@ -24,7 +25,9 @@ struct Memory {
 
     MemoryKind kind = MemoryKind::mappable;
     int descriptor = -1;
-    size_t bytes = 0;
+    size_t offset = 0, bytes = 0;
+    Address registered_at = 0;  // Where the CPU has it, if it is pinned memory of the caller's.
+    bool is_rdma_capable = true;
     int host = 0, gpu = 0;  // The physical owner.
     int ordinal = 0;        // The owner as this process's queries name it.
     unsigned handle_types = 0;
@@ -81,6 +84,14 @@ void free_pinned_memory(const Context& context);
 void free_plain_memory(const Context& context);
 void count_memory_leaks(const Context* context, Leaks& leaks);
 
+void register_host_memory(Address start, size_t bytes, unsigned flags);
+void unregister_host_memory(Address start);
+// Of registered memory, or 0.
+Address registered_device_address(Address host);
+// Returns how many registrations the context had.
+int forget_registrations(const Context& context);
+int count_registrations();
+
 struct Location {
     int type, id;
 };
@@ -124,5 +135,9 @@ void export_allocation(void* shareable, Handle handle, unsigned type, Flags flag
 // All of the memory that holds the range, with no word of where in it the range starts.
 void export_buffer_object(void* shareable, Address start, size_t bytes, int type, Flags flags);
 Handle import_allocation(void* shareable, unsigned type);
+
+bool has_rdma();
+bool has_dma_bufs();
+void export_dma_buf(void* shareable, Address start, size_t bytes, int type, Flags flags);
 
 }  // namespace doubles

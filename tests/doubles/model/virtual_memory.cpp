@@ -135,8 +135,13 @@ Handle create_allocation(size_t bytes, const AllocationProperties* properties, F
         if (!has_fabric_handles()) refuse(not_supported);
         if (setting("IMEX") == "none") refuse(not_permitted);
     }
-    int ordinal = properties->location.id;
-    return add_reference(create_memory(MemoryKind::mappable, bytes, ordinal, types));
+    bool heeds_flag = vendor != Vendor::amd;
+    if (heeds_flag && properties->is_rdma_capable && !has_rdma()) {
+        misuse(invalid_device, "the GPU cannot make memory RDMA capable");
+    }
+    auto memory = create_memory(MemoryKind::mappable, bytes, properties->location.id, types);
+    memory->is_rdma_capable = !heeds_flag || properties->is_rdma_capable;
+    return add_reference(memory);
 }
 
 void release_allocation(Handle handle) {
@@ -156,6 +161,7 @@ AllocationProperties allocation_properties(Handle handle) {
     properties.type = pinned_type;
     properties.handle_types = memory->handle_types;
     properties.location = {device_location, memory->ordinal};
+    properties.is_rdma_capable = vendor != Vendor::amd && memory->is_rdma_capable;
     return properties;
 }
 

@@ -12,8 +12,8 @@ use symheap_core::{Fault, Span};
 use self::sys::{RowCopy, TwinCalls};
 use crate::sys::{ALLOCATION_PINNED, Calls, HOST_MAPPED, HOST_PORTABLE, INVALID_VALUE};
 use crate::{
-    Abilities, Api, BlasApi, Compiler, Failure, Foreign, Library, Memory, Naming, Quirks, Rows,
-    Stream, Vendor, output, start,
+    Abilities, Api, BlasApi, Compiler, Failure, Foreign, Library, Memory, Naming, Quirks, Rdma,
+    Rows, Stream, Vendor, output, start,
 };
 
 /// What sets one twin apart from the other.
@@ -32,6 +32,8 @@ pub struct Dialect {
     pub architecture_prefix: &'static str,
     /// The rate of the kernels' clock, or `None` if that is the multiprocessors' own.
     pub ticks_per_second: Option<u64>,
+    /// Whether it is documented what the driver says of the order of a NIC's writes.
+    pub tells_write_order: bool,
     /// Finds the compiler for an architecture and a driver's version.
     pub compiler: fn(&str, c_int) -> Result<Compiler, Fault>,
     /// Loads the BLAS, with the context current.
@@ -116,6 +118,18 @@ unsafe impl Api for Twin {
                 None => get(sys::CLOCK_KHZ)? as u64 * 1000,
             },
             has_fabric_handles: if_known(sys::HAS_FABRIC_HANDLES)? != 0,
+        })
+    }
+
+    fn rdma(&self, device: c_int) -> Result<Rdma, Failure> {
+        let get = |attribute| self.calls.attribute_if_known(attribute, device);
+        Ok(Rdma {
+            has_capable_flag: get(sys::HAS_RDMA)? != 0
+                && get(sys::HAS_RDMA_TO_VIRTUAL_MEMORY)? != 0,
+            exports_ranges: self.calls.export_range.exists() && get(sys::HAS_DMA_BUFS)? != 0,
+            shares_dma_bufs: false,
+            orders_writes: self.dialect.tells_write_order
+                && get(sys::RDMA_WRITES_ORDERING)? >= sys::ORDERED_FOR_OWNER as usize,
         })
     }
 

@@ -1,0 +1,153 @@
+// Host memory of the caller's own, made visible to kernels. They run in another process, so it
+// must be a shared mapping of a memfd. They find it at an address that the CPU cannot use.
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <fstream>
+
+#include "model/memory.h"
+#include "model/streams.h"
+
+namespace doubles {
+namespace {
+
+struct Registration {
+    size_t bytes;
+    Address device;
+    int ordinal;
+};
+
+auto& registrations = lasting<std::map<Address, Registration>>();
+
+// A line of /proc/self/maps.
+struct Area {
+    Address start = 0, end = 0;
+    size_t offset = 0;
+    ino_t inode = 0;
+    bool is_shared_memfd = false;
+};
+
+Area area_at(Address address) {
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+        Area area;
+        char rights[5] = {};
+        std::sscanf(line.c_str(), "%zx-%zx %4s %zx %*s %lu", &area.start, &area.end, rights,
+                    &area.offset, &area.inode);
+        area.is_shared_memfd = rights[3] == 's' && line.find("/memfd:") != line.npos;
+        if (address >= area.start && address < area.end) return area;
+    }
+    return {};
+}
+
+std::vector<std::string> matches(const std::string& pattern) {
+    glob_t found{};
+    glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found);
+    std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+    return paths;
+}
+
+int open_memfd_of(const std::string& process, ino_t inode) {
+    for (const std::string& path : matches("/proc/" + process + "/fd/*")) {
+        char name[8] = {};
+        struct stat status;
+        if (readlink(path.c_str(), name, 7) < 0 || std::string(name) != "/memfd:") continue;
+        if (stat(path.c_str(), &status) != 0 || status.st_ino != inode) continue;
+        // It may be a descriptor that another thread is just closing.
+        int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+        if (file >= 0 && fstat(file, &status) == 0 && status.st_ino == inode) return file;
+        if (file >= 0) close(file);
+    }
+    return -1;
+}
+
+// Only root may open a mapping's file. Others find it open here, or in the rank that made it.
+int open_file_of(const Area& area) {
+    char path[64];
+    std::snprintf(path, sizeof path, "/proc/self/map_files/%zx-%zx", area.start, area.end);
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    if (file >= 0 || (file = open_memfd_of("self", area.inode)) >= 0) return file;
+    for (const std::string& list : matches("/proc/" + std::to_string(getppid()) + "/task/*")) {
+        std::ifstream children(list + "/children");
+        for (std::string sibling; children >> sibling;) {
+            if ((file = open_memfd_of(sibling, area.inode)) >= 0) return file;
+        }
+    }
+    misuse(not_supported, "the double finds no descriptor for " + hex(area.start));
+}
+
+void remove(Address start) {
+    auto [bytes, device, ordinal] = registrations.extract(start).mapped();
+    for (Address at = device; at < device + bytes;) {
+        size_t piece = mappings.at(at).bytes;
+        remove_mapping(at);
+        at += piece;
+    }
+    reservations.erase(device);
+}
+
+}  // namespace
+
+void register_host_memory(Address start, size_t bytes, unsigned flags) {
+    constexpr unsigned portable = 1, mapped = 2;
+    const Context& context = current_context();
+    require_no_capture_forbids();
+    if (setting("HOST_REGISTER") == "none") refuse(not_supported);
+    require(flags == (portable | mapped), "the double registers only as portable and mapped");
+    require(bytes > 0 && (start | bytes) % page_bytes == 0, "the range is not whole pages");
+    size_t total = bytes;
+    for (const auto& [other, registration] : registrations) {
+        total += registration.bytes;
+        if (other >= start + bytes || start >= other + registration.bytes) continue;
+        misuse(already_registered, "the range overlaps one that is registered");
+    }
+    if (total > size_t(number_setting("HOST_REGISTER").value_or(INT64_MAX))) refuse(out_of_memory);
+    std::vector<std::shared_ptr<Memory>> pieces;
+    for (Address at = start; at < start + bytes; at += pieces.back()->bytes) {
+        Area area = area_at(at);
+        require(area.is_shared_memfd, "the double registers only shared mappings of a memfd");
+        Memory& memory = *pieces.emplace_back(std::make_shared<Memory>());
+        memory.kind = MemoryKind::pinned;
+        memory.descriptor = open_file_of(area);
+        memory.offset = area.offset + at - area.start;
+        memory.bytes = std::min(area.end, start + bytes) - at;
+        memory.registered_at = at;
+        memory.ordinal = context.ordinal;
+    }
+    Address device = reserve(bytes, page_bytes, false);
+    for (const auto& piece : pieces) add_mapping(device + piece->registered_at - start, piece);
+    registrations[start] = {bytes, device, context.ordinal};
+}
+
+void unregister_host_memory(Address start) {
+    Context& context = current_context();
+    require_no_capture_forbids();
+    wait_for_device(context);
+    if (!registrations.count(start)) misuse(not_registered, hex(start) + " starts no registration");
+    remove(start);
+    require(area_at(start).is_shared_memfd, "the memory was unmapped while it was registered");
+}
+
+Address registered_device_address(Address host) {
+    auto after = registrations.upper_bound(host);
+    if (after == registrations.begin()) return 0;
+    const auto& [start, registration] = *std::prev(after);
+    return host - start < registration.bytes ? registration.device + host - start : 0;
+}
+
+int forget_registrations(const Context& context) {
+    int before = count_registrations();
+    for (auto at = registrations.begin(); at != registrations.end();) {
+        const auto& [start, registration] = *at++;
+        if (registration.ordinal == context.ordinal) remove(start);
+    }
+    return before - count_registrations();
+}
+
+int count_registrations() { return registrations.size(); }
+
+}  // namespace doubles
