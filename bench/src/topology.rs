@@ -10,9 +10,11 @@ use crate::ranks::Ranks;
 use crate::stop::{SUCCESS, Stop, together};
 
 const AFTER_HELP: &str = "\
-A lane is own, mapped (loads and stores), the name of a link, or none. Peer access is what a rank's
-driver says of another's GPU: same, atomics (with loads and stores), access (without atomics), none,
-or hidden if the rank does not see that GPU. Lanes come from trial imports, not from peer access.
+A lane is own, mapped (loads and stores), attach (the kernel copies from the other process), staged
+(two copies, through host memory that both map), the name of a link, or none. Ordinary buffers are
+host memory outside the heap. Peer access is what a rank's driver says of another's GPU: same,
+atomics (with loads and stores), access (without atomics), none, or hidden if the rank does not see
+that GPU. Lanes come from trials at start-up, not from peer access.
 
 Examples:
   symheap topology -n 8
@@ -72,10 +74,17 @@ fn peer_access(world: &World) -> Result<Vec<u8>, Stop> {
     locations.iter().map(access).collect()
 }
 
-fn lanes(topology: &Topology, from: usize, memory: MemoryKind) -> Vec<&str> {
-    let name = |to| match topology.lane(from, to, memory) {
+/// The lanes to the heaps of a kind of `memory`, or else to ordinary buffers.
+fn lanes(topology: &Topology, from: usize, memory: Option<MemoryKind>) -> Vec<&str> {
+    let lane = |to| match memory {
+        Some(memory) => topology.lane(from, to, memory),
+        None => topology.ordinary_lane(from, to),
+    };
+    let name = |to| match lane(to) {
         Some(Lane::Own) => "own",
         Some(Lane::Mapped) => "mapped",
+        Some(Lane::Attach) => "attach",
+        Some(Lane::Staged) => "staged",
         Some(_) => topology.link().unwrap_or("link"),
         None => "none",
     };
@@ -99,8 +108,9 @@ fn object(topology: &Topology, rank: usize, access: &[&str]) -> Value {
         "domain": domain.map(|it| json!({ "id": it.to_string(), "inferred": it.is_inferred() })),
         "peer_access": device.map(|_| access),
         "lanes": {
-            "host": lanes(topology, rank, MemoryKind::Host),
-            "device": device.map(|_| lanes(topology, rank, MemoryKind::Device)),
+            "host": lanes(topology, rank, Some(MemoryKind::Host)),
+            "ordinary": lanes(topology, rank, None),
+            "device": device.map(|_| lanes(topology, rank, Some(MemoryKind::Device))),
         },
     })
 }
@@ -132,9 +142,10 @@ fn report(topology: &Topology, access: Pairs) -> String {
         let rows = devices.iter().enumerate().map(device);
         sections.push(table("Devices", ["device", "name", "UUID", "PCI", "NUMA"], rows));
         sections.push(pairs("Peer access", access));
-        sections.push(pairs("Lanes to device memory", all_lanes(MemoryKind::Device)));
+        sections.push(pairs("Lanes to device memory", all_lanes(Some(MemoryKind::Device))));
     }
-    sections.push(pairs("Lanes to host memory", all_lanes(MemoryKind::Host)));
+    sections.push(pairs("Lanes to ordinary buffers", all_lanes(None)));
+    sections.push(pairs("Lanes to host memory", all_lanes(Some(MemoryKind::Host))));
     sections.join("\n")
 }
 

@@ -49,7 +49,7 @@ fn a_cluster_uuid_of_zeros_is_no_fabric_but_one_with_a_last_byte_is() {
         let zeros = topology(fabric, 2, "HOST=0/1 FABRIC=1/2 CLUSTER=0 CLIQUE=7");
         assert_eq!(column(&zeros, "/domain/inferred"), [true; 2], "{fabric:?}");
         assert_ne!(zeros[0]["domain"], zeros[1]["domain"]);
-        assert_eq!(zeros[0]["lanes"]["device"], json!(["own", "none"]));
+        assert_eq!(zeros[0]["lanes"]["device"], json!(["own", "staged"]));
 
         let named = topology(fabric, 2, "HOST=0/1 FABRIC=1 CLUSTER=1 CLIQUE=7");
         assert_eq!(column(&named, "/domain/id"), ["00000000-0000-0000-0000-000000000001.7"; 2]);
@@ -71,7 +71,7 @@ fn two_islands_of_hosts_with_no_fabric_uuid_get_two_stable_domains() {
     for fabric in FABRICS {
         let ranks = topology(fabric, 4, "VISIBLE=0 HOST=0/1/2/3 FABRIC=1/1/2/2");
         assert_eq!(column(&ranks, "/domain/inferred"), [true; 4], "{fabric:?}");
-        assert_eq!(ranks[0]["lanes"]["device"], json!(["own", "mapped", "none", "none"]));
+        assert_eq!(ranks[0]["lanes"]["device"], json!(["own", "mapped", "staged", "staged"]));
         let (first, second) = (&ranks[0]["domain"], &ranks[2]["domain"]);
         assert_ne!(first, second);
         assert_eq!(column(&ranks, "/domain"), [first, first, second, second].map(Value::clone));

@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use rustix::net::{Shutdown, SocketAddrUnix, getsockname, shutdown, sockopt};
-use rustix::process::getuid;
+use rustix::net::{Shutdown, SocketAddrUnix, shutdown};
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use symheap_bootstrap::Liveness;
@@ -69,13 +68,12 @@ impl Drop for Offer {
 impl Exporter {
     /// Starts to serve `heap`.
     pub fn start(heap: Arc<Heap>) -> Result<Self, Fault> {
-        let socket = wire::socket().action(ACTION)?;
-        sockopt::set_socket_passcred(&socket, true).action(ACTION)?;
-        let address = getsockname(&socket).and_then(SocketAddrUnix::try_from).action(ACTION)?;
-        let mut token = [0; 16];
-        getrandom(&mut token, GetRandomFlags::empty()).action(ACTION)?;
-        let name = address.abstract_name().unwrap_or_default().to_vec();
-        let door = Door { name, token: u128::from_ne_bytes(token) };
+        // Peers on other hosts try this name too, and must find nothing. The kernel's own choice
+        // has only 20 bits.
+        let name = format!("symheap-{:032x}", random().action(ACTION)?).into_bytes();
+        let address = SocketAddrUnix::new_abstract_name(&name);
+        let socket = address.and_then(|address| wire::socket(&address)).action(ACTION)?;
+        let door = Door { name, token: random().action(ACTION)? };
         let (stopping, offers, offers_made) = Default::default();
         let server = Arc::new(Server { heap, socket, door, stopping, offers, offers_made });
         let serving = server.clone();
@@ -95,6 +93,11 @@ impl Exporter {
         self.server.offers().insert(number, export);
         Offer { server: self.server.clone(), number }
     }
+}
+
+fn random() -> rustix::io::Result<u128> {
+    let mut bytes = [0; 16];
+    getrandom(&mut bytes, GetRandomFlags::empty()).map(|_| u128::from_ne_bytes(bytes))
 }
 
 impl Drop for Exporter {
@@ -118,10 +121,14 @@ impl Server {
             let (Some(request), Some(sender)) = (datagram.message, datagram.sender) else {
                 continue;
             };
-            if request.token != self.door.token || datagram.user != Some(getuid()) {
+            if request.token != self.door.token {
                 continue;
             }
-            let sent = self.grant(request.wanted).and_then(|(granted, descriptor)| {
+            let granted = match datagram.is_own_user {
+                true => self.grant(request.wanted),
+                false => Err(Fault::new(ACTION, "a peer runs as another user; run all as one")),
+            };
+            let sent = granted.and_then(|(granted, descriptor)| {
                 let reply: Reply = Ok(granted);
                 wire::send(&self.socket, &sender, &reply, descriptor.as_ref()).action(ACTION)
             });

@@ -16,4 +16,4 @@ mod wire;
 pub use catalogue::Catalogue;
 pub use exporter::{Door, Export, Exporter, Offer};
 pub use heap::{Block, Heap};
-pub use peer::{Chunks, PeerHeap, fetch_process};
+pub use peer::{Chunks, Neighbour, PeerHeap, fetch_process};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{SocketAddrUnix, connect};
+use rustix::process::Pid;
 use symheap_bootstrap::Liveness;
 use symheap_core::{Deadline, Error, Fault, Handle, Rank, Result};
 
@@ -82,18 +83,30 @@ impl PeerHeap {
     }
 }
 
-/// Has `liveness` watch `peer`. Returns false if its door is not on this host.
+/// A peer of the same user on this host.
+pub struct Neighbour {
+    /// Its process's id, unless that is in a PID namespace which this process does not see.
+    pub id: Option<Pid>,
+}
+
+/// Has `liveness` watch `peer`. `None` if its door is not on this host, or is another user's.
 pub fn fetch_process(
     rank: Rank,
     peer: Rank,
     door: &Door,
     liveness: &Arc<Liveness>,
     deadline: Deadline,
-) -> Result<bool> {
+) -> Result<Option<Neighbour>> {
     let client = Client { rank, peer, door: door.clone(), liveness: liveness.clone(), offer: None };
-    let process = client.ask(Wanted::Process, deadline)?.and_then(|(_, process)| process);
-    Ok(process.map(|process| liveness.watch(peer, process)).is_some())
+    let Some((_, Some(process), id)) = client.ask(Wanted::Process, deadline)? else {
+        return Ok(None);
+    };
+    liveness.watch(peer, process);
+    Ok(Some(Neighbour { id }))
 }
+
+/// With the descriptor that came along, and the process that answered.
+type Answer = (Granted, Option<OwnedFd>, Option<Pid>);
 
 struct Client {
     rank: Rank,
@@ -125,22 +138,18 @@ impl Chunks for Client {
     fn fetch(&self, offset: usize, deadline: Deadline) -> Result<(usize, Handle)> {
         let offered = |number| Wanted::Offered { number, offset };
         let reply = self.ask(self.offer.map_or(Wanted::Chunk { offset }, offered), deadline)?;
-        let (granted, descriptor) = reply.ok_or_else(|| self.gone())?;
+        let (granted, descriptor, _) = reply.ok_or_else(|| self.gone())?;
         Ok((granted.bytes, Handle { descriptor, data: granted.data }))
     }
 }
 
 impl Client {
-    /// `None` if nobody listens at the door.
-    fn ask(
-        &self,
-        wanted: Wanted,
-        deadline: Deadline,
-    ) -> Result<Option<(Granted, Option<OwnedFd>)>> {
+    /// `None` if nobody listens at the door, or another user does.
+    fn ask(&self, wanted: Wanted, deadline: Deadline) -> Result<Option<Answer>> {
         let action = format!("map the heap of rank {}", self.peer);
         let failed = |errno: Errno| Fault::io(&action, errno).on(self.rank);
         let address = SocketAddrUnix::new_abstract_name(&self.door.name).map_err(failed)?;
-        let socket = wire::socket().map_err(failed)?;
+        let socket = wire::socket(&SocketAddrUnix::new_unnamed()).map_err(failed)?;
         set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE)).map_err(failed)?;
         let request = Request { token: self.door.token, wanted };
         let mut asked = false;
@@ -148,15 +157,16 @@ impl Client {
             // Connecting keeps others from answering, and tells when the door has closed.
             let answer = connect(&socket, &address).and_then(|()| {
                 if !asked {
-                    wire::send(&socket, &address.clone().into(), &request, None)?;
+                    wire::send(&socket, &address, &request, None)?;
                     asked = true;
                 }
                 wire::receive::<Reply>(&socket)
             });
             match answer {
+                Ok(datagram) if !datagram.is_own_user => return Ok(None),
                 Ok(datagram) => {
                     let granted = datagram.message.ok_or_else(|| failed(Errno::BADMSG))??;
-                    return Ok(Some((granted, datagram.descriptor)));
+                    return Ok(Some((granted, datagram.descriptor, datagram.process)));
                 }
                 Err(Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE) => return Ok(None),
                 Err(Errno::AGAIN) if !asked => std::thread::sleep(RETRY),

@@ -1,5 +1,6 @@
 //! One rank's ways to every other rank of its world.
 
+mod lending;
 mod link;
 
 use std::sync::atomic::Ordering;
@@ -8,13 +9,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use symheap_bootstrap::Liveness;
-use symheap_core::{Deadline, Driver, Ending, Error, Fault, Link, Rank, Request, Result, Ticket};
+use symheap_core::{
+    Deadline, Driver, Ending, Error, Fault, Link, MemoryKind, Rank, Remote, Request, Result, Ticket,
+};
 use symheap_heap::{Block, Door, Exporter, Heap, PeerHeap, fetch_process};
 
+use crate::attach::{Lender, Permit, Source};
 use crate::lease::Retired;
 use crate::linked::Linked;
 use crate::nameplate::{self, Nameplate};
-use crate::{mapped, word_at};
+use crate::{Attach, Lane, Reach, choose, mapped, word_at};
 
 /// A process breaks its connections a moment before it counts as dead, or its last words arrive.
 const DEATH_LAG: Duration = Duration::from_millis(50);
@@ -27,6 +31,7 @@ pub struct Card {
     nameplate: usize,
     /// `None` if the rank shares no memory.
     nonce: Option<u64>,
+    permit: Option<Permit>,
 }
 
 /// How a rank's process ended.
@@ -38,20 +43,24 @@ pub enum Fate {
     Killed,
 }
 
-enum Lane {
+enum Route {
     Own,
-    Mapped { heap: PeerHeap, nameplate: usize },
+    Mapped { heap: PeerHeap, nameplate: usize, source: Option<Source> },
     Link(Arc<Linked>),
 }
 
 /// This rank's heap, and the lane to each rank.
 pub struct Lanes {
     heap: Arc<Heap>,
-    lanes: Vec<Lane>,
+    routes: Vec<Route>,
     linked: Option<Arc<Linked>>,
     liveness: Arc<Liveness>,
     exporter: Exporter,
     nameplate: Arc<Nameplate>,
+    attach: Attach,
+    lender: Option<Lender>,
+    /// Whether each rank can read this process.
+    readers: Vec<bool>,
     pub(crate) retired: Mutex<Vec<Retired>>,
 }
 
@@ -62,14 +71,20 @@ impl Lanes {
         driver: Arc<dyn Driver>,
         link: Option<Arc<dyn Link>>,
         limit: usize,
+        attach: Attach,
     ) -> Result<Self> {
         let heap = Heap::new(rank, driver, link.clone(), limit)?;
         let linked = link.map(|link| Arc::new(Linked::new(link)));
+        let nameplate = Nameplate::new(&heap, linked.clone())?;
+        let exporter = Exporter::start(heap.clone()).map_err(|fault| fault.on(rank))?;
         Ok(Self {
-            nameplate: Nameplate::new(&heap, linked.clone())?,
-            exporter: Exporter::start(heap.clone()).map_err(|fault| fault.on(rank))?,
+            lender: (attach != Attach::Off).then(|| Lender::new(&exporter)).flatten(),
+            readers: Vec::new(),
+            attach,
+            nameplate,
+            exporter,
             heap,
-            lanes: Vec::new(),
+            routes: Vec::new(),
             linked,
             liveness: Arc::default(),
             retired: Mutex::default(),
@@ -83,10 +98,11 @@ impl Lanes {
             limit: self.heap.limit(),
             nameplate: self.nameplate.block.offset(),
             nonce: (!link_only).then_some(self.nameplate.nonce),
+            permit: self.lender.as_ref().map(Lender::permit),
         }
     }
 
-    /// Chooses a lane to each rank, given every rank's card. Of a heap that may grow larger than
+    /// Finds what reaches each rank, given every rank's card. Of a heap that may grow larger than
     /// ours, no more than `affordable` bytes are reserved.
     pub fn connect(&mut self, cards: &[Card], affordable: usize, deadline: Deadline) -> Result<()> {
         let rank = self.rank();
@@ -94,41 +110,48 @@ impl Lanes {
         // Starting after our own rank keeps all from asking the same peer at once.
         for peer in (rank.index()..cards.len()).chain(0..rank.index()) {
             let limit = cards[peer].limit.min(affordable.max(self.heap.limit()));
-            let lane = self.choose(peer.into(), (&cards[peer], limit), shares_memory, deadline)?;
-            self.lanes.push(lane);
+            let route =
+                self.explore(peer.into(), (&cards[peer], limit), shares_memory, deadline)?;
+            self.routes.push(route);
         }
-        self.lanes.rotate_right(rank.index());
+        self.routes.rotate_right(rank.index());
         Ok(())
     }
 
-    fn choose(
+    fn explore(
         &self,
         peer: Rank,
         (card, limit): (&Card, usize),
         shares_memory: bool,
         deadline: Deadline,
-    ) -> Result<Lane> {
+    ) -> Result<Route> {
         let rank = self.rank();
         if peer == rank {
-            return Ok(Lane::Own);
+            return Ok(Route::Own);
         }
         // A link that sees deaths needs no descriptor for each process.
         let is_watched = !(shares_memory && card.nonce.is_some()) && self.endings().is_some();
-        let is_near =
-            !is_watched && fetch_process(rank, peer, &card.door, &self.liveness, deadline)?;
-        if is_near && shares_memory && card.nonce.is_some() {
+        let neighbour = match is_watched {
+            true => None,
+            false => fetch_process(rank, peer, &card.door, &self.liveness, deadline)?,
+        };
+        if let Some(neighbour) = neighbour.filter(|_| shares_memory && card.nonce.is_some()) {
             let chunks = card.door.chunks(rank, peer, self.liveness.clone());
             let heap = PeerHeap::new(&self.heap, chunks, limit)?;
             let nameplate = heap.address(card.nameplate, nameplate::BYTES, deadline.remaining())?;
             // SAFETY: the nameplate was just mapped, and blocks are aligned.
             let nonce = unsafe { word_at(nameplate + nameplate::NONCE) }.load(Ordering::Acquire);
             if card.nonce == Some(nonce) {
-                return Ok(Lane::Mapped { heap, nameplate });
+                let exporter =
+                    |offer| card.door.offered((rank, peer), offer, self.liveness.clone());
+                let permitted = neighbour.id.zip(card.permit).filter(|_| self.lender.is_some());
+                let source = permitted.and_then(|it| Source::try_out(rank, it, exporter));
+                return Ok(Route::Mapped { heap, nameplate, source });
             }
         }
-        self.linked.clone().map(Lane::Link).ok_or_else(|| {
+        self.linked.clone().map(Route::Link).ok_or_else(|| {
             let reason = "it has ended, or shares no memory with this rank and there is no link; \
-                          run all ranks on one host, in one network namespace";
+                          run all ranks as one user, on one host, in one network namespace";
             let what = format!("a lane from rank {rank} to rank {peer}");
             Error::Unavailable { what, reason: reason.to_owned() }
         })
@@ -156,7 +179,20 @@ impl Lanes {
 
     /// Whether loads and stores reach `peer`.
     pub fn is_mapped(&self, peer: Rank) -> bool {
-        !matches!(self.lanes[peer.index()], Lane::Link(_))
+        !matches!(self.routes[peer.index()], Route::Link(_))
+    }
+
+    /// What reaches `peer`, apart from GPUs.
+    #[inline]
+    pub fn reach(&self, peer: Rank) -> Reach {
+        let route = &self.routes[peer.index()];
+        Reach {
+            is_own: matches!(route, Route::Own),
+            host_heap: !matches!(route, Route::Link(_)),
+            device_heap: false,
+            process: matches!(route, Route::Mapped { source: Some(_), .. }),
+            link: self.linked.is_some(),
+        }
     }
 
     /// A block at any offset, of which the first `cleared` bytes are zero.
@@ -175,18 +211,19 @@ impl Lanes {
         bytes: usize,
         timeout: Duration,
     ) -> Result<Option<usize>> {
-        match &self.lanes[peer.index()] {
-            Lane::Own => Ok(Some(self.heap.base() + offset)),
-            Lane::Mapped { heap, .. } => heap.address(offset, bytes, timeout).map(Some),
-            Lane::Link(_) => Ok(None),
+        match &self.routes[peer.index()] {
+            Route::Own => Ok(Some(self.heap.base() + offset)),
+            Route::Mapped { heap, .. } => heap.address(offset, bytes, timeout).map(Some),
+            Route::Link(_) => Ok(None),
         }
     }
 
     /// Starts `request`. Returns no ticket if it is complete already.
     ///
     /// # Safety
-    /// The peer allows the access to its side, and words are aligned. The local side stays valid
-    /// until the ticket completes or is [recalled](Self::recall).
+    /// The peer allows the access to its side, and words are aligned. The local side is host memory,
+    /// unless a link has registered it and reaches the peer. It stays valid until
+    /// the ticket completes or is [recalled](Self::recall).
     #[inline]
     pub unsafe fn post(
         &self,
@@ -195,14 +232,28 @@ impl Lanes {
         timeout: Duration,
     ) -> Result<Option<Ticket>> {
         let (remote, bytes) = request.remote();
-        let address = match &self.lanes[peer.index()] {
-            Lane::Own => self.heap.base() + remote.offset,
-            Lane::Mapped { heap, .. } => heap.address(remote.offset, bytes, timeout)?,
-            Lane::Link(linked) => {
+        let lane = choose(self.reach(peer), MemoryKind::Host, remote);
+        let address = match (lane, &self.routes[peer.index()], request) {
+            (Some(Lane::Own), ..) if remote == Remote::host(remote.offset) => {
+                self.heap.base() + remote.offset
+            }
+            (Some(Lane::Mapped), Route::Mapped { heap, .. }, _) => {
+                heap.address(remote.offset, bytes, timeout)?
+            }
+            (
+                Some(Lane::Attach),
+                Route::Mapped { source: Some(source), .. },
+                Request::Get { to, .. },
+            ) => {
+                // SAFETY: passed on to the caller.
+                return unsafe { source.read(remote.offset, to, timeout) }.map(|()| None);
+            }
+            (Some(Lane::Link), Route::Link(linked), _) => {
                 // SAFETY: passed on to the caller.
                 let posted = unsafe { linked.post(peer, request) };
                 return posted.map(Some).map_err(|fault| self.blame(peer, fault));
             }
+            _ => return Err(self.needs_staging(peer, remote)),
         };
         // SAFETY: the remote side is mapped at `address`; the rest is the caller's promise.
         unsafe { mapped::perform(request, address) };
@@ -232,17 +283,23 @@ impl Lanes {
         let linked = self.endings().into_iter().flatten().map(|(rank, ending)| {
             (rank, if ending == Ending::Killed { Fate::Killed } else { Fate::Exited })
         });
-        let near = self.liveness.dead().into_iter().map(|rank| match self.lanes[rank.index()] {
-            Lane::Mapped { nameplate, .. }
+        let near = self.liveness.dead().into_iter().map(|rank| match self.routes[rank.index()] {
+            Route::Mapped { nameplate, .. }
                 // SAFETY: a mapping outlives the process that it came from.
                 if unsafe { word_at(nameplate + nameplate::EXITED) }.load(Ordering::Acquire) != 0 =>
             {
                 (rank, Fate::Exited)
             }
-            Lane::Link(_) => (rank, Fate::Exited),
+            Route::Link(_) => (rank, Fate::Exited),
             _ => (rank, Fate::Killed),
         });
         near.chain(linked)
+    }
+
+    #[cold]
+    fn needs_staging(&self, peer: Rank, remote: Remote) -> Error {
+        let action = format!("reach {} memory of rank {peer} outside its host heap", remote.kind);
+        Fault::new(action, "no lane carries that unless it is staged").on(self.rank())
     }
 
     #[cold]

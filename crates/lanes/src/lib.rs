@@ -2,6 +2,8 @@
 //!
 //! Internal: use the `symheap` crate.
 
+mod attach;
+mod choice;
 mod device;
 mod external;
 mod lanes;
@@ -10,6 +12,8 @@ mod linked;
 mod mapped;
 mod nameplate;
 
+pub use attach::{Attach, Loan};
+pub use choice::{Lane, Reach, choose};
 pub use device::{DeviceCard, DeviceLanes};
 pub use external::{Entry, Offered};
 pub use lanes::{Card, Fate, Lanes};

@@ -10,6 +10,7 @@ use symheap_bootstrap::{Endpoint, Hosts, Identity, Rendezvous, Store};
 use symheap_core::{
     Error, Link, MAX_RANKS, Result, named_enum, parse_bytes, parse_name, parse_seconds,
 };
+use symheap_lanes::Attach;
 use symheap_ops::plan::Plan;
 use symheap_simd::{Isa, Simd};
 
@@ -73,6 +74,7 @@ pub struct Config {
     heap_limit: Option<usize>,
     threads: Option<usize>,
     simd: Option<Simd>,
+    attach: Option<Attach>,
     device: Option<usize>,
     blocks: Option<usize>,
     cache: Option<PathBuf>,
@@ -118,6 +120,7 @@ pub(crate) struct Settings {
     pub heap_limit: Option<usize>,
     pub threads: Option<usize>,
     pub isa: Isa,
+    pub attach: Attach,
     pub driver: DriverChoice,
     pub device: Option<usize>,
     pub blocks: Option<usize>,
@@ -204,6 +207,11 @@ impl Config {
         Self { simd: Some(simd), ..self }
     }
 
+    /// When ordinary buffers are read by cross-memory attach (`SYMHEAP_ATTACH`; default `auto`).
+    pub fn attach(self, attach: Attach) -> Self {
+        Self { attach: Some(attach), ..self }
+    }
+
     #[cfg(feature = "test-hooks")]
     #[doc(hidden)]
     pub fn hooks(self, hooks: Hooks) -> Self {
@@ -277,7 +285,11 @@ impl Config {
         let cache = setting(self.cache.clone(), "SYMHEAP_CACHE", |_, text| Ok(text.trim().into()))?;
         let simd =
             setting(self.simd, "SYMHEAP_SIMD", |name, text| parse_name(name, text, Simd::ALL))?;
+        let attach = setting(self.attach, "SYMHEAP_ATTACH", |name, text| {
+            parse_name(name, text, Attach::ALL)
+        })?;
         Ok(Settings {
+            attach: attach.unwrap_or(Attach::Auto),
             timeout,
             heap_limit: setting(self.heap_limit, "SYMHEAP_HEAP_LIMIT", parse_bytes)?,
             threads: number(self.threads, "SYMHEAP_THREADS", 1..=MOST_THREADS)?,
@@ -332,6 +344,7 @@ impl fmt::Debug for Config {
             .field("heap_limit", &self.heap_limit)
             .field("threads", &self.threads)
             .field("simd", &self.simd)
+            .field("attach", &self.attach)
             .field("device", &self.device)
             .field("blocks", &self.blocks)
             .field("cache", &self.cache)

@@ -16,4 +16,5 @@ mod topology;
 pub use device::DeviceInfo;
 pub use domain::Domain;
 pub use place::Place;
-pub use topology::{Lane, Location, Topology, assemble};
+pub use symheap_lanes::Lane;
+pub use topology::{Location, Topology, assemble};

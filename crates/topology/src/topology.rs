@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 
-use symheap_core::{MemoryKind, Rank};
+use symheap_core::{MemoryKind, Rank, Remote, Space};
+use symheap_lanes::{Lane, Reach, choose};
 
 use crate::domain::domains;
 use crate::{DeviceInfo, Domain, Place};
@@ -10,6 +11,7 @@ use crate::{DeviceInfo, Domain, Place};
 pub struct Topology {
     locations: Vec<Location>,
     host_mapped: Vec<Vec<bool>>,
+    attached: Vec<Vec<bool>>,
     device_mapped: Vec<Vec<bool>>,
     link: Option<String>,
 }
@@ -23,24 +25,12 @@ pub struct Location {
     domain: Option<Domain>,
 }
 
-/// How one rank reaches another's heap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Lane {
-    /// The heap is its own.
-    Own,
-    /// By loads and stores.
-    Mapped,
-    /// Through the link that [`Topology::link`] names.
-    Link,
-}
-
-/// Puts together what the ranks found. Row `r` of a table says whose heaps rank `r` has mapped;
-/// what a table lacks is not mapped. With no rows in `device_mapped` the world has no device heaps,
-/// and any GPUs that its ranks found are not in use.
+/// Puts together what the ranks found. Row `r` of a table says whose heaps rank `r` has mapped,
+/// or whose process it can read; what a table lacks is neither. With no rows in `device_mapped` the
+/// world has no device heaps, and any GPUs that its ranks found are not in use.
 pub fn assemble(
     mut places: Vec<Place>,
-    host_mapped: &[Vec<bool>],
+    [host_mapped, attached]: [&[Vec<bool>]; 2],
     device_mapped: &[Vec<bool>],
     link: Option<&str>,
 ) -> Topology {
@@ -57,6 +47,7 @@ pub fn assemble(
     Topology {
         locations: locations.collect(),
         host_mapped: host_mapped.to_vec(),
+        attached: attached.to_vec(),
         device_mapped: device_mapped.to_vec(),
         link: link.map(str::to_owned),
     }
@@ -86,26 +77,30 @@ impl Topology {
         to: impl Into<Rank>,
         memory: MemoryKind,
     ) -> Option<Lane> {
-        let (from, to) = (from.into().index(), to.into().index());
-        let ends = [self.locations.get(from)?, self.locations.get(to)?];
-        let mapped = match memory {
-            MemoryKind::Host => &self.host_mapped,
-            MemoryKind::Device if ends.iter().all(|end| end.device.is_some()) => {
-                &self.device_mapped
-            }
-            _ => return None,
-        };
-        if from == to {
-            Some(Lane::Own)
-        } else if is_set(mapped, from, to) {
-            Some(Lane::Mapped)
-        } else {
-            // No link carries device memory.
-            self.link.as_ref().filter(|_| memory == MemoryKind::Host).map(|_| Lane::Link)
-        }
+        self.choose(from.into(), to.into(), Remote::in_heap(memory, 0))
     }
 
-    /// The name of the link that reaches host heaps which are not mapped, if there is one.
+    /// How rank `from` reads the large ordinary buffers of rank `to`: host memory outside the heap.
+    pub fn ordinary_lane(&self, from: impl Into<Rank>, to: impl Into<Rank>) -> Option<Lane> {
+        self.choose(from.into(), to.into(), Remote { space: Space::Process, ..Remote::host(0) })
+    }
+
+    /// The lane to `remote` from memory of the same kind.
+    fn choose(&self, from: Rank, to: Rank, remote: Remote) -> Option<Lane> {
+        let (from, to) = (from.index(), to.index());
+        let ends = [self.locations.get(from)?, self.locations.get(to)?];
+        let exists = remote.kind == MemoryKind::Host || ends.iter().all(|end| end.device.is_some());
+        let reach = Reach {
+            is_own: from == to,
+            host_heap: is_set(&self.host_mapped, from, to),
+            device_heap: is_set(&self.device_mapped, from, to),
+            process: is_set(&self.attached, from, to),
+            link: self.link.is_some(),
+        };
+        choose(reach, remote.kind, remote).filter(|_| exists)
+    }
+
+    /// The name of the link that reaches heaps which are not mapped, if there is one.
     pub fn link(&self) -> Option<&str> {
         self.link.as_deref()
     }
@@ -135,27 +130,33 @@ impl Location {
 
 #[cfg(test)]
 mod tests {
+    use Lane::{Attach, Link, Mapped, Own, Staged};
     use MemoryKind::{Device, Host};
 
     use super::*;
 
     #[test]
     fn each_pair_and_kind_of_memory_has_its_own_lane() {
-        let places = vec![Place::example(1, None), Place::example(2, None), Place::here(None)];
-        let (host, device) = (vec![vec![true, false, true]], vec![vec![true, true]]);
-        let linked = assemble(places.clone(), &host, &device, Some("tcp"));
-        let from_0 = |memory| [0, 1, 2, 3].map(|to| linked.lane(0, to, memory));
-        assert_eq!(from_0(Host), [Some(Lane::Own), Some(Lane::Link), Some(Lane::Mapped), None]);
-        assert_eq!(from_0(Device), [Some(Lane::Own), Some(Lane::Mapped), None, None]);
-        assert_eq!(linked.lane(1, 0, Device), None);
-        assert_eq!(linked.locations()[2].domain(), None);
-        assert_eq!(assemble(places, &host, &device, None).lane(0, 1, Host), None);
+        let mut places = [1, 2, 3, 4].map(|gpu| Place::example(gpu, None)).to_vec();
+        places.push(Place::here(None));
+        let row = |set: [u8; 5]| vec![set.map(|it| it == 1).to_vec()];
+        let (host, attached) = (row([1, 0, 1, 0, 1]), row([0, 0, 0, 0, 1]));
+        let device = row([1, 1, 0, 0, 0]);
+        let linked = assemble(places.clone(), [&host, &attached], &device, Some("tcp"));
+        let from_0 = |memory| (0..6).map_while(|to| linked.lane(0, to, memory)).collect::<Vec<_>>();
+        assert_eq!(from_0(Host), [Own, Link, Mapped, Link, Mapped]);
+        assert_eq!(from_0(Device), [Own, Mapped, Staged, Link]);
+        let ordinary: Vec<_> = (0..6).map_while(|to| linked.ordinary_lane(0, to)).collect();
+        assert_eq!(ordinary, [Own, Link, Staged, Link, Attach]);
+        assert_eq!(linked.lane(1, 0, Device), Some(Link));
+        assert_eq!(linked.locations()[4].domain(), None);
+        assert_eq!(assemble(places, [&host, &attached], &device, None).lane(0, 1, Host), None);
     }
 
     #[test]
     fn a_gpu_that_ranks_share_is_listed_once() {
         let places = [2, 1, 2].map(|gpu| Place::example(gpu, None));
-        let topology = assemble(places.into(), &[], &[vec![true; 3]], None);
+        let topology = assemble(places.into(), [&[], &[]], &[vec![true; 3]], None);
         assert_eq!(Vec::from_iter(topology.devices().map(DeviceInfo::uuid)), [[2; 16], [1; 16]]);
     }
 }

@@ -89,13 +89,14 @@ impl Devices {
     }
 }
 
-/// Settles on one driver, and maps what can be mapped. `host_mapped` is whose host heap each maps.
+/// Settles on one driver, and maps what can be mapped. `host_mapped` is whose host heap each maps,
+/// and `attached` whose process it can read.
 pub fn connect(
     meeting: &mut Meeting,
     host: &Arc<Lanes>,
     (gpu, settings): (Option<Arc<symheap_gpu::Gpu>>, &Settings),
     offers: Vec<Offer>,
-    host_mapped: &[Vec<bool>],
+    [host_mapped, attached]: [&[Vec<bool>]; 2],
 ) -> Result<(Option<Devices>, Topology)> {
     let is_named = offers.iter().any(|offer| offer.is_named && offer.driver != "host");
     let odd = offers.iter().position(|offer| offer.driver != offers[0].driver);
@@ -109,7 +110,7 @@ pub fn connect(
     };
     let places = offers.into_iter().map(|offer| offer.place).collect();
     let device_mapped = devices.as_ref().map_or(&[][..], |devices| &devices.mapped);
-    let topology = assemble(places, host_mapped, device_mapped, host.link_name());
+    let topology = assemble(places, [host_mapped, attached], device_mapped, host.link_name());
     // Without peer access a host's GPUs could run no collective together.
     let reaches_neighbours = |devices: &Devices| {
         let mut pairs = host_mapped.iter().flatten().zip(devices.mapped.iter().flatten());

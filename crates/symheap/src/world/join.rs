@@ -43,7 +43,9 @@ pub fn join(config: &Config) -> Result<Team> {
     let connected =
         lanes.connect(&cards, affordable(config, size), Deadline::after(timeout)).map(|()| {
             let mapped: Vec<bool> = (0..size).map(|peer| lanes.is_mapped(peer.into())).collect();
-            (mapped, share.is_crowded)
+            let attached: Vec<bool> =
+                (0..size).map(|peer| lanes.reach(peer.into()).process).collect();
+            ((mapped, attached), share.is_crowded)
         });
     // A rank that is short of something reports it as its value, and so stays until all have tried
     // to connect. If it left at once, slower ranks would report only that.
@@ -52,8 +54,9 @@ pub fn join(config: &Config) -> Result<Team> {
         Err(error) => Err(error),
     };
     let reports = meeting.all_gather(report, Some(lanes.liveness()))?;
-    let (mapped, crowded): (Vec<Vec<bool>>, Vec<bool>) =
+    let ((mapped, attached), crowded): ((Vec<_>, Vec<_>), Vec<bool>) =
         reports.into_iter().collect::<Result<_>>()?;
+    lanes.set_readers(attached.iter().map(|row| row[rank.index()]).collect());
     let first_mapped = |row: &Vec<bool>| Rank::new(row.iter().position(|&it| it).unwrap_or(0));
     let domains: Vec<Rank> = mapped.iter().map(first_mapped).collect();
 
@@ -63,7 +66,7 @@ pub fn join(config: &Config) -> Result<Team> {
     let all_mapped = domains.iter().all(|&domain| domain == domains[0]);
     network.start(&lanes, all_mapped, &mut |it| meeting.all_gather(it, Some(lanes.liveness())))?;
     let (devices, topology) =
-        devices::connect(&mut meeting, &lanes, (gpu, &settings), offers, &mapped)?;
+        devices::connect(&mut meeting, &lanes, (gpu, &settings), offers, [&mapped, &attached])?;
     let layout = Layout { size, all_mapped, crowded: crowded.contains(&true) };
     let mut form = |areas| {
         let exchange = |mine| meeting.all_gather(mine, Some(lanes.liveness()));
@@ -88,7 +91,8 @@ fn open(config: &Config, identity: &Identity, settings: &Settings) -> Result<(La
     if limit > ADDRESS_BUDGET {
         return Err(Error::setting("SYMHEAP_HEAP_LIMIT", limit, "at most 32T"));
     }
-    Ok((Lanes::open(identity.rank, Arc::new(driver), network.link.clone(), limit)?, network))
+    let link = network.link.clone();
+    Ok((Lanes::open(identity.rank, Arc::new(driver), link, limit, settings.attach)?, network))
 }
 
 /// The address space that this process can spare for each of `size` heaps.
