@@ -6,7 +6,7 @@
 #ifndef SYMHEAP_LANE_H
 #define SYMHEAP_LANE_H
 
-#include "symheap/state.h"
+#include "symheap/ring.h"
 
 namespace symheap {
 namespace detail {
@@ -14,6 +14,8 @@ namespace detail {
 // Announced in place of a region and an offset: the data is in the lane's staging area.
 constexpr u64 STAGED = ~0ull;
 constexpr u32 OFFSET_BITS = 48;
+
+constexpr u32 PROBES_IN_A_ROW = 16;
 
 // What the host gives every kernel of a collective call.
 struct Call {
@@ -45,6 +47,12 @@ struct Port {
     u32 open_calls;
 };
 
+// The same in far memory, for a far member. Our heads for it are sent from `outgoing`.
+struct FarPort {
+    Head heads[2];
+    Head outgoing[2];
+};
+
 // The address here of what `member` announced.
 SYMHEAP_INLINE char *announced_address(const Call &call, u32 member, u64 announced) {
     char *region = call.team->regions[(announced >> OFFSET_BITS) * call.size + member];
@@ -61,6 +69,13 @@ SYMHEAP_INLINE u64 checksum(const u64 (&header)[HEADER_WORDS]) {
     return sum;
 }
 
+SYMHEAP_INLINE void write_history(u64 *entry, const u64 (&header)[HEADER_WORDS]) {
+#pragma unroll
+    for (u32 word = 0; word <= HEADER_WORDS; ++word) {
+        store_relaxed(entry + word, word < HEADER_WORDS ? header[word] : checksum(header));
+    }
+}
+
 // False if the entry is unused, or was changing.
 SYMHEAP_INLINE bool read_history(const u64 *entry, u64 (&header)[HEADER_WORDS]) {
 #pragma unroll
@@ -72,6 +87,12 @@ SYMHEAP_INLINE bool read_history(const u64 *entry, u64 (&header)[HEADER_WORDS]) 
 
 SYMHEAP_INLINE bool differ(const u64 (&ours)[HEADER_WORDS], const u64 (&theirs)[HEADER_WORDS]) {
     return ours[1] != theirs[1] || ours[2] != theirs[2] || ours[3] != theirs[3];
+}
+
+// A member's history, or for a far one our last copy of it.
+SYMHEAP_INLINE const History &history_of(const TeamState *team, u32 member) {
+    const History *probes = (const History *)(team->far + team->probes_at);
+    return team->is_far(member) ? probes[member] : team->of(member)->history;
 }
 
 // Fails the team, with two sets of words that differ, or else with the members that are late.
@@ -88,10 +109,23 @@ SYMHEAP_INLINE void give_up(const Call &call, u64 sequence, Cause cause, u32 mem
         }
 #pragma unroll 1
         for (u32 peer = 0; cause == TIMED_OUT && peer < call.size; ++peer) {
-            u64 started = load_relaxed(&call.team->of(peer)->history[sequence % HISTORY][0]);
-            report.late[peer / 64] |= u64(peer != call.me && started < sequence) << peer % 64;
+            const TeamState *team = call.team;
+            bool is_known = !team->is_far(peer) || load_relaxed(&team->probed_in[peer]) == sequence;
+            bool is_late = load_relaxed(&history_of(team, peer)[sequence % HISTORY][0]) < sequence;
+            report.late[peer / 64] |= u64(peer != call.me && is_known && is_late) << peer % 64;
         }
     });
+}
+
+// One thread's request for a far member. False if the team has failed.
+SYMHEAP_INLINE bool send(const Call &call, const Request &request) {
+    Cause cause = post(call.team, call.timeout, request);
+    if (cause != NONE) {
+        u64 header[HEADER_WORDS] = {0, call.signature[0], call.signature[1], call.signature[2]};
+        u64 sequence = load_relaxed(&call.team->sequence) + 1;
+        give_up(call, sequence, cause, request.member, header, header);
+    }
+    return cause == NONE;
 }
 
 // One thread's wait for another block of its own kernel. False if the team has failed. Whoever
@@ -131,10 +165,9 @@ class Lane {
             if (fetch_add_device(&port()->open_calls, 1) != 0 && is_well) {
                 is_well = stop(CALLS_OVERLAP, header, header);
             }
-            u64 *entry = call.team->history[sequence % HISTORY];
-#pragma unroll
-            for (u32 word = 0; word <= HEADER_WORDS; ++word) {
-                store_relaxed(entry + word, word < HEADER_WORDS ? header[word] : checksum(header));
+            write_history(call.team->history[sequence % HISTORY], header);
+            if (FarState *far = (FarState *)call.team->far) {
+                write_history(far->history[sequence % HISTORY], header);
             }
         }
         if (member < 2) {
@@ -157,7 +190,7 @@ class Lane {
         if (!is_meant) {
             return;
         }
-        Head *head = &port_in(scratch, call.me)->heads[side];
+        Head *head = is_far() ? &far_port()->outgoing[side] : &port_in(scratch, call.me)->heads[side];
         if (!has_sent) {
             u64 header[HEADER_WORDS];
             own_header(header);
@@ -170,8 +203,13 @@ class Lane {
                 head->words[HEADER_WORDS + word] = words[word];
             }
         }
+        ++sent;
+        if (is_far()) {
+            send_head(head, has_sent ? 0 : (HEADER_WORDS + WORDS) * sizeof(u64));
+        } else {
+            store_release(&head->count, sent);
+        }
         has_sent = true;
-        store_release(&head->count, ++sent);
     }
 
     // Waits for the next signal of the threads' members. A thread that gets a round's first calls
@@ -223,6 +261,9 @@ class Lane {
         return false;
     }
 
+    // Whether only a link reaches the thread's member.
+    SYMHEAP_INLINE bool is_far() const { return scratch == nullptr; }
+
     // The scratch of the thread's member, and the side that the pair uses in this round.
     char *scratch = nullptr;
     u32 side = 0;
@@ -233,6 +274,33 @@ class Lane {
     }
 
     SYMHEAP_INLINE Port *port() const { return port_in((char *)call.team, threadIdx.x); }
+
+    // Where, in any member's far memory, this lane's port for `member` is.
+    SYMHEAP_INLINE u64 far_port_at(u32 member) const {
+        return call.team->far_ports_at + (index * call.size + member) * sizeof(FarPort);
+    }
+
+    SYMHEAP_INLINE FarPort *far_port() const {
+        return (FarPort *)(call.team->far + far_port_at(threadIdx.x));
+    }
+
+    // Sends `bytes` of the head's words, and then the count.
+    SYMHEAP_INLINE void send_head(const Head *head, u64 bytes) const {
+        const TeamState *team = call.team;
+        u64 ours = team->far_keys[call.me] + ((const char *)head->words - team->far);
+        u64 theirs = team->far_keys[threadIdx.x] + far_port_at(call.me) + side * sizeof(Head);
+        send(call, {threadIdx.x, bytes == 0 ? NO_TRANSFER : PUT, SET, 0, ours, theirs + sizeof(u64),
+                    bytes, theirs, sent, 0});
+    }
+
+    // Asks for a copy of the far member's history, in time for the next comparison.
+    SYMHEAP_INLINE void probe() const {
+        TeamState *team = call.team;
+        u64 copy = team->far_keys[call.me] + team->probes_at + threadIdx.x * sizeof(History);
+        store_relaxed(&team->probed_in[threadIdx.x], sequence);
+        send(call, {threadIdx.x, GET, NO_CHANGE, 0, copy, team->far_keys[threadIdx.x],
+                    sizeof(History), 0, 0, 0});
+    }
 
     SYMHEAP_INLINE void own_header(u64 (&header)[HEADER_WORDS]) const {
         header[0] = sequence;
@@ -253,8 +321,9 @@ class Lane {
     }
 
     template <class Take> SYMHEAP_INLINE bool receive(Take take) {
-        const Head *head = &port()->heads[side];
+        const Head *head = (is_far() ? far_port()->heads : port()->heads) + side;
         u64 ours[HEADER_WORDS], theirs[HEADER_WORDS] = {}, compared = 0;
+        u32 comparisons = 0;
         auto has_come = [&] {
             if (load_acquire(&head->count) <= received) {
                 return false;
@@ -274,6 +343,12 @@ class Lane {
                 compared = now;
                 if (find_conflict(ours, theirs)) {
                     return HEADERS_DIFFER;
+                }
+                // Less often as time goes on, since a member that is stopped answers none.
+                bool is_due = comparisons < PROBES_IN_A_ROW || comparisons % PROBES_IN_A_ROW == 0;
+                ++comparisons;
+                if (is_far() && index == 0 && is_due) {
+                    probe();
                 }
             }
             Cause cause = reason_to_stop(call.team, threadIdx.x, call.ticket, sequence);
@@ -309,7 +384,7 @@ class Lane {
         for (u32 age = 1; age <= HISTORY; ++age) {
             u32 entry = (sequence + age) % HISTORY;
             if (read_history(call.team->history[entry], ours) &&
-                read_history(((TeamState *)scratch)->history[entry], theirs) &&
+                read_history(history_of(call.team, threadIdx.x)[entry], theirs) &&
                 ours[0] == theirs[0] && differ(ours, theirs)) {
                 return true;
             }
@@ -335,7 +410,7 @@ SYMHEAP_INLINE bool meet(const Call &call, const u64 (&ours)[WORDS], Heard heard
     __shared__ u32 verdicts[2];
     Lane lane(call, 0, verdicts);
     bool is_peer = threadIdx.x < call.size && threadIdx.x != call.me;
-    if (!lane.open() || !lane.confirm(is_peer)) {
+    if (!lane.open() || !lane.confirm(is_peer && !lane.is_far())) {
         return false;
     }
     if (threadIdx.x == call.me) {

@@ -1,9 +1,10 @@
 // Advances a group of sends and receives side by side.
 //
 // A message is cut into parts, which the blocks take in turn. Each block has a ring of slots in the
-// receiver's scratch for each sender. Thread `t` minds message `t`, and all threads copy.
+// receiver's scratch for each sender; for a far one, in far memory. Thread `t` minds message `t`,
+// and all threads copy.
 #include "symheap/copy.h"
-#include "symheap/state.h"
+#include "symheap/ring.h"
 
 namespace symheap {
 namespace detail {
@@ -24,15 +25,27 @@ struct Message {
     SYMHEAP_INLINE bool is_send() const { return packed >> 63; }
 };
 
+struct alignas(32) Label {
+    u64 count, bytes, dtype, stride;
+};
+
+// What a member writes to a block: its parts for us, and how many of ours it has taken.
+struct Tray {
+    Label labels[SLOTS];
+    alignas(128) u64 credit;
+};
+
 // A block's traffic with one member.
 struct Ring {
-    // The member writes these: its parts for us, and how many of ours it has taken.
-    struct alignas(32) Label {
-        u64 count, bytes, dtype, stride;
-    } labels[SLOTS];
-    alignas(128) u64 credit;
-    alignas(128) u64 posted;
+    Tray tray;
+    u64 posted;
     u64 taken;
+};
+
+// The tray of a far member, and where our labels for it are sent from.
+struct FarRing {
+    Tray tray;
+    Label outgoing[SLOTS];
 };
 
 struct Group {
@@ -44,6 +57,8 @@ struct Group {
     u64 kind;
     u64 rings_at;
     u64 slots_at;
+    u64 far_rings_at;
+    u64 far_slots_at;
     u32 slot_bytes;
     // The blocks that take turns. Those that no message reaches are not launched.
     u32 stride;
@@ -70,10 +85,10 @@ class Errand {
     SYMHEAP_INLINE bool poll(Move &move, bool looks) {
         Cause cause = looks ? look() : NONE;
         // Asked last, as the peer may have done its part just before it went.
-        bool is_ready = message.is_send() ? own()->posted - load_acquire(&own()->credit) < SLOTS
+        bool is_ready = message.is_send() ? own()->posted - load_acquire(&tray()->credit) < SLOTS
                                           : load_acquire(&label()->count) > own()->taken;
         if (is_ready) {
-            const Ring::Label *found = label();
+            const Label *found = label();
             bool differs = !message.is_send() &&
                            (found->bytes != message.bytes() || found->dtype != message.dtype() ||
                             found->stride != group.stride);
@@ -82,22 +97,19 @@ class Errand {
         if (cause != NONE) {
             give_up(cause);
         } else if (is_ready) {
-            u64 left = message.bytes() - start;
             char *data = message.data + start;
             move = {message.is_send() ? slot() : data, message.is_send() ? data : slot(),
-                    left < group.slot_bytes ? left : group.slot_bytes};
+                    part_bytes()};
         }
         return is_ready && cause == NONE;
     }
 
     // Once the block has moved the part.
     SYMHEAP_INLINE void advance() {
-        Ring *theirs = ring_in(message.peer(), group.me);
-        if (message.is_send()) {
-            Ring::Label *label = &theirs->labels[own()->posted % SLOTS];
-            label->bytes = message.bytes();
-            label->dtype = message.dtype();
-            label->stride = group.stride;
+        if (is_far()) {
+            tell_far_peer();
+        } else if (Tray *theirs = &ring_in(message.peer(), group.me)->tray; message.is_send()) {
+            Label *label = fill(&theirs->labels[own()->posted % SLOTS]);
             store_release(&label->count, ++own()->posted);
         } else {
             store_release(&theirs->credit, ++own()->taken);
@@ -115,9 +127,65 @@ class Errand {
     }
 
     SYMHEAP_INLINE Ring *own() const { return ring_in(group.me, message.peer()); }
-    SYMHEAP_INLINE const Ring::Label *label() const { return &own()->labels[own()->taken % SLOTS]; }
+    SYMHEAP_INLINE bool is_far() const { return group.team->is_far(message.peer()); }
+
+    // Where, in any member's far memory, this block's ring for `member` is.
+    SYMHEAP_INLINE u64 far_ring_at(u32 member) const {
+        return group.far_rings_at + (blockIdx.x * group.size + member) * sizeof(FarRing);
+    }
+
+    // The same for a slot. Those from SLOTS on are where ours for the member are sent from.
+    SYMHEAP_INLINE u64 far_slot_at(u32 member, u64 slot) const {
+        u64 index = (blockIdx.x * group.size + member) * 2 * SLOTS + slot;
+        return group.far_slots_at + index * group.slot_bytes;
+    }
+
+    SYMHEAP_INLINE FarRing *far_ring() const {
+        return (FarRing *)(group.team->far + far_ring_at(message.peer()));
+    }
+
+    SYMHEAP_INLINE const Tray *tray() const { return is_far() ? &far_ring()->tray : &own()->tray; }
+    SYMHEAP_INLINE const Label *label() const { return &tray()->labels[own()->taken % SLOTS]; }
+
+    SYMHEAP_INLINE Label *fill(Label *label) const {
+        label->bytes = message.bytes();
+        label->dtype = message.dtype();
+        label->stride = group.stride;
+        return label;
+    }
+
+    SYMHEAP_INLINE u64 part_bytes() const {
+        u64 left = message.bytes() - start;
+        return left < group.slot_bytes ? left : group.slot_bytes;
+    }
+
+    SYMHEAP_INLINE void tell_far_peer() {
+        u32 peer = message.peer();
+        u64 ours = group.team->far_keys[group.me], theirs = group.team->far_keys[peer];
+        u64 tray = theirs + far_ring_at(group.me), slot = own()->posted % SLOTS;
+        if (!message.is_send()) {
+            u64 credit = tray + sizeof(Tray::labels);
+            return send({peer, NO_TRANSFER, SET, 0, 0, 0, 0, credit, ++own()->taken, 0});
+        }
+        send({peer, PUT, NO_CHANGE, 0, ours + far_slot_at(peer, SLOTS + slot),
+              theirs + far_slot_at(group.me, slot), part_bytes(), 0, 0, 0});
+        u64 fields = (char *)&fill(&far_ring()->outgoing[slot])->bytes - group.team->far;
+        u64 count = tray + slot * sizeof(Label);
+        send({peer, PUT, SET, 0, ours + fields, count + sizeof(u64), sizeof(Label) - sizeof(u64),
+              count, ++own()->posted, 0});
+    }
+
+    SYMHEAP_INLINE void send(const Request &request) {
+        if (Cause cause = has_failed ? NONE : post(group.team, group.timeout, request)) {
+            give_up(cause);
+        }
+    }
 
     SYMHEAP_INLINE char *slot() const {
+        if (is_far()) {
+            u64 slot = message.is_send() ? SLOTS + own()->posted % SLOTS : own()->taken % SLOTS;
+            return group.team->far + far_slot_at(message.peer(), slot);
+        }
         u32 receiver = message.is_send() ? message.peer() : group.me;
         u32 sender = message.is_send() ? group.me : message.peer();
         u64 count = message.is_send() ? own()->posted : own()->taken;

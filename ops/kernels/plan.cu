@@ -11,6 +11,10 @@ constexpr u32 THREADS = 512;
 // Pieces are whole cache lines.
 constexpr u64 GRAIN = 128;
 
+// In far memory a lane has, for each member, two inboxes and a piece of output that the member
+// writes. What it sends to those of the member it first writes to a twin of each.
+constexpr u32 BOXES = 3, OUTPUT_BOX = 2;
+
 enum Region : u8 { INPUT, OUTPUT, INBOX, TEMPORARY };
 enum Action : u8 { EXPOSE, COLLECT, COPY, REDUCE, SIGNAL, WAIT, CONFIRM };
 
@@ -62,9 +66,14 @@ struct PlanCall {
     // The longest block of any rank, and the most of a block that fits a lane's scratch.
     u64 longest;
     u64 capacity;
-    // A lane's scratch: the inboxes, two staging areas for inputs and one for outputs, a temporary.
+    // The same, as partial sums if the plan has any.
+    u64 room;
+    // A lane's scratch: the inboxes, two staging areas for inputs and one for outputs, temporaries.
     u64 areas_at;
     u64 lane_bytes;
+    // In far memory, if some member is far.
+    u64 boxes_at;
+    u64 box_bytes;
     u32 inbox_bytes;
     u32 stage_bytes;
     // Whether all ranks hear every announcement before any data moves.
@@ -89,10 +98,17 @@ struct Pulls {
     }
 };
 
+// What has been written for a far member, and goes out before the next signal to it.
+struct Parcel {
+    u32 box, bytes;
+};
+
 struct Shared {
     Starts starts;
     Pulls pulls;
-    // By member: its lane's scratch, the pair's side, and its buffers, or null if they are staged.
+    Parcel parcels[MOST_MEMBERS];
+    // By member: its lane's scratch, or null if it is far; the pair's side; and its buffers, or null
+    // if they are staged.
     char *areas[MOST_MEMBERS];
     u32 sides[MOST_MEMBERS];
     char *buffers[2][MOST_MEMBERS];
@@ -117,7 +133,9 @@ class Run {
             return;
         }
         if (member < size) {
-            shared.areas[member] = lane.scratch + call.areas_at + blockIdx.x * call.lane_bytes;
+            u64 areas_at = call.areas_at + blockIdx.x * call.lane_bytes;
+            shared.areas[member] = lane.is_far() ? nullptr : lane.scratch + areas_at;
+            shared.parcels[member] = {};
         }
         if (member == 0) {
             shared.pulls = find_pulls();
@@ -164,6 +182,9 @@ class Run {
         switch (step.action) {
         case SIGNAL: {
             u64 announced[2] = {call.announced[INPUT], call.announced[OUTPUT]};
+            if (call.boxes_at != 0) {
+                send_parcels(is_meant);
+            }
             lane.signal(is_meant, announced);
             return true;
         }
@@ -182,7 +203,7 @@ class Run {
 
     SYMHEAP_INLINE bool wait(bool is_awaited) {
         bool is_well = lane.wait(is_awaited, [&](const u64 *announced) {
-            for (u32 region = INPUT; round == 0 && region <= OUTPUT; ++region) {
+            for (u32 region = INPUT; round == 0 && !lane.is_far() && region <= OUTPUT; ++region) {
                 u64 word = announced[region];
                 shared.buffers[region][threadIdx.x] =
                     word == STAGED ? nullptr : announced_address(call.call, threadIdx.x, word);
@@ -206,6 +227,9 @@ class Run {
         if (step.action == COPY) {
             from = locate(places(step)[0]);
             to = locate(places(step)[1]);
+        } else if (step.action == COLLECT && is_far(places(step)[0].rank)) {
+            from = call.call.team->far + box_at(places(step)[0].rank, OUTPUT_BOX);
+            to = locate(step.extent);
         } else if (call.announced[step.action == EXPOSE ? INPUT : OUTPUT] == STAGED) {
             char *own = locate(step.extent), *staged = stage(step.extent);
             from = step.action == EXPOSE ? own : staged;
@@ -216,6 +240,9 @@ class Run {
         if (from != to) {
             u64 bytes = length(step.extent) * (WIDENS<ELEMENT> && step.from_partial ? 2 : 1);
             copy(to, from, bytes, threadIdx.x, blockDim.x);
+            if (step.action == COPY && threadIdx.x == 0) {
+                note_parcel(places(step)[1], bytes);
+            }
         }
         sync_block();
     }
@@ -223,12 +250,43 @@ class Run {
     SYMHEAP_INLINE void reduce_piece(const Step &step) {
         if (threadIdx.x < step.operands + step.results) {
             shared.arrays[threadIdx.x] = locate(places(step)[threadIdx.x]);
+            note_parcel(places(step)[threadIdx.x], length(step.extent));
         }
         sync_block();
         u64 elements = length(step.extent) / sizeof(ELEMENT::Stored);
         reduce<ELEMENT>({shared.arrays, step.operands, step.results, elements, call.op, size,
                          step.from_partial, step.to_partial});
         sync_block();
+    }
+
+    SYMHEAP_INLINE bool is_far(u32 member) const { return shared.areas[member] == nullptr; }
+
+    // Where, in any member's far memory, this lane's `box` for `member` is.
+    SYMHEAP_INLINE u64 box_at(u32 member, u32 box) const {
+        return call.boxes_at + ((blockIdx.x * size + member) * 2 * BOXES + box) * call.box_bytes;
+    }
+
+    // Of a far member's place. No plan reads one.
+    SYMHEAP_INLINE u32 box_of(Place place) const {
+        return place.region == INBOX ? shared.sides[place.rank] : OUTPUT_BOX;
+    }
+
+    SYMHEAP_INLINE void note_parcel(Place place, u64 bytes) {
+        if (is_far(place.rank)) {
+            shared.parcels[place.rank] = {box_of(place), u32(bytes)};
+        }
+    }
+
+    SYMHEAP_INLINE void send_parcels(bool is_meant) {
+        order_block();
+        u32 member = threadIdx.x;
+        if (is_meant && shared.parcels[member].bytes != 0) {
+            Parcel parcel = shared.parcels[member];
+            const u64 *keys = call.call.team->far_keys;
+            send(call.call, {member, PUT, NO_CHANGE, 0, keys[me] + box_at(member, BOXES + parcel.box),
+                             keys[member] + box_at(me, parcel.box), parcel.bytes, 0, 0, 0});
+            shared.parcels[member].bytes = 0;
+        }
     }
 
     SYMHEAP_INLINE const Place *places(const Step &step) const {
@@ -258,12 +316,18 @@ class Run {
     }
 
     SYMHEAP_INLINE char *locate(Place place) const {
+        if (is_far(place.rank)) {
+            return call.call.team->far + box_at(place.rank, BOXES + box_of(place));
+        }
+        if (place.region == INBOX && is_far(place.block)) {
+            return call.call.team->far + box_at(place.block, shared.sides[place.block]);
+        }
         if (place.region == INBOX) {
             u32 side = shared.sides[place.rank == me ? place.block : place.rank];
             return shared.areas[place.rank] + (place.block * 2 + side) * call.inbox_bytes;
         }
         if (place.region == TEMPORARY) {
-            return stages(me) + 3 * call.stage_bytes;
+            return stages(me) + 3 * call.stage_bytes + place.block * call.room;
         }
         u64 start = shared.starts.of[place.region][place.block];
         if (place.rank == me) {

@@ -48,7 +48,7 @@ template <class E, u32 WORDS> struct Partials {
     }
 
     SYMHEAP_INLINE void finish(const Reduction &reduction) {
-        if (reduction.op == AVG) {
+        if (reduction.op == AVG && !reduction.to_partial) {
 #pragma unroll
             for (u32 word = 0; word < WORDS; ++word) {
                 words[word] = E::divide(words[word], reduction.ranks);
@@ -184,9 +184,7 @@ template <class E> SYMHEAP_INLINE void reduce_element(const Reduction &reduction
     Value value = fold_tree<Value>(
         reduction.operands, load, [](const Value &value) { return value; },
         [&](const Value &left, const Value &right) { return left.with(right, reduction.op); });
-    if (!reduction.to_partial) {
-        value.finish(reduction);
-    }
+    value.finish(reduction);
     for (u32 result = 0; result < reduction.results; ++result) {
         char *array = reduction.arrays[reduction.operands + result];
         if (WIDENS<E> && reduction.to_partial) {
@@ -203,8 +201,8 @@ template <class E> SYMHEAP_INLINE void reduce(const Reduction &reduction) {
     for (u32 index = 1; index < reduction.operands + reduction.results; ++index) {
         skew |= first ^ u64(reduction.arrays[index]);
     }
-    // Only small messages are ever partial.
-    bool is_plain = !reduction.to_partial && !(WIDENS<E> && reduction.from_partial);
+    // Wide partials come from or go to a link, or are of small messages, which sets the pace.
+    bool is_plain = !(WIDENS<E> && (reduction.to_partial || reduction.from_partial));
     u64 head = -first % sizeof(Vector) / SIZE, vectors = 0;
     if (is_plain && skew % sizeof(Vector) == 0 && head < reduction.elements) {
         vectors = (reduction.elements - head) / PER_VECTOR;

@@ -190,7 +190,7 @@ impl Mailbox {
         let peer = if owner == self.group.me() { sender } else { owner };
         let index = sender * 2 + self.channels[peer].side(self.round);
         let areas = &self.group.areas;
-        match bytes <= INLINE_BYTES {
+        match bytes <= INLINE_BYTES && self.announcement.is_none() {
             true => self.in_scratch(owner, areas.heads + index * HEAD + INLINE_AT),
             false => self.in_scratch(owner, areas.inboxes + index * areas.inbox_bytes),
         }

@@ -2,7 +2,7 @@
 
 use crate::group::Layout;
 use crate::header::Kind;
-use crate::plan::{Algorithm, Pattern};
+use crate::plan::{Algorithm, Pattern, Spread};
 
 /// Up to this many ranks, talking to all at once beats log2(size) rounds.
 const ALL_PAIRS_RANKS: usize = 8;
@@ -12,6 +12,9 @@ const EAGER_BYTES: usize = 2 << 10;
 
 /// Up to this many bytes read by one rank, reading every input beats a second synchronisation.
 const ONE_SHOT_BYTES: usize = 16 << 10;
+
+/// Up to this many bytes sent by one rank over links, sending all beats a second synchronisation.
+const LINKED_EAGER_BYTES: usize = 128 << 10;
 
 /// The algorithm for a call whose largest block, or whole buffer if it has no blocks, has `bytes`.
 pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algorithm {
@@ -27,6 +30,7 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
         Pattern::AllReduce if is_small && !is_small_team && !layout.crowded => Algorithm::Doubling,
         Pattern::Broadcast if is_small && !is_small_team => Algorithm::Tree,
         _ if is_small => Algorithm::Eager,
+        pattern if !layout.all_mapped => over_links(pattern, &layout.spread, bytes),
         Pattern::AllReduce if in_place => Algorithm::TwoShot,
         Pattern::AllReduce | Pattern::Reduce
             if bytes.saturating_mul(layout.size) > ONE_SHOT_BYTES =>
@@ -38,11 +42,13 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
 }
 
 /// As [`select`], on GPUs. A signal costs microseconds there, and all go out at once.
-pub fn select_on_device(kind: Kind, size: usize, bytes: usize, in_place: bool) -> Algorithm {
+pub fn select_on_device(kind: Kind, spread: &Spread, bytes: usize, in_place: bool) -> Algorithm {
     const EAGER_BYTES: usize = 32 << 10;
     const ONE_SHOT_BYTES: usize = 2 << 20;
+    let size = spread.size();
     let reads_little = size <= 2 || bytes.saturating_mul(size) <= ONE_SHOT_BYTES;
     match kind.pattern() {
+        pattern if spread.has_links() => over_links(pattern, spread, bytes),
         _ if bytes <= EAGER_BYTES => Algorithm::Eager,
         Pattern::AllReduce if in_place => Algorithm::TwoShot,
         Pattern::AllReduce | Pattern::Reduce if !reads_little => Algorithm::TwoShot,
@@ -50,8 +56,20 @@ pub fn select_on_device(kind: Kind, size: usize, bytes: usize, in_place: bool) -
     }
 }
 
+fn over_links(pattern: Pattern, spread: &Spread, bytes: usize) -> Algorithm {
+    match pattern {
+        _ if bytes.saturating_mul(spread.size() - 1) <= LINKED_EAGER_BYTES => Algorithm::Eager,
+        Pattern::AllReduce | Pattern::Reduce if !spread.has_levels() => Algorithm::TwoShot,
+        _ if pattern.reduces() => Algorithm::Hierarchical,
+        Pattern::AllGather | Pattern::Broadcast if spread.has_levels() => Algorithm::Hierarchical,
+        _ => Algorithm::Direct,
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use symheap_core::Rank;
+
     use super::*;
     use crate::algorithms::offered;
 
@@ -59,19 +77,25 @@ mod tests {
     fn the_choice_is_always_one_that_the_collective_has() {
         let fused = [Kind::AllGatherMatmul, Kind::MatmulReduceScatter];
         for &kind in Kind::ALL.iter().filter(|kind| !fused.contains(kind)) {
-            for (size, shift, flags) in (1..20).flat_map(|size| {
-                (0..40).flat_map(move |shift| (0..8).map(move |flags| (size, shift, flags)))
-            }) {
-                let layout = Layout { size, all_mapped: flags & 1 != 0, crowded: flags & 2 != 0 };
-                let chosen = select(kind, &layout, 1 << shift, flags & 4 != 0);
-                assert!(offered(kind.pattern()).contains(&chosen), "{chosen} for {kind}");
+            for (size, domains) in (1..20).flat_map(|size| [1, 2, size].map(|it| (size, it))) {
+                for (shift, flags) in (0..40).flat_map(|shift| (0..4).map(move |it| (shift, it))) {
+                    let layout =
+                        Layout::new((0..size).map(|it| Rank::new(it % domains)), flags & 1 != 0);
+                    // A barrier has no bytes.
+                    let bytes = usize::from(kind != Kind::Barrier) << shift;
+                    let on_host = select(kind, &layout, bytes, flags & 2 != 0);
+                    let on_device = select_on_device(kind, &layout.spread, bytes, flags & 2 != 0);
+                    for chosen in [on_host, on_device] {
+                        assert!(offered(kind.pattern()).contains(&chosen), "{chosen} for {kind}");
+                    }
+                }
             }
         }
     }
 
     #[test]
     fn a_large_team_takes_logarithmic_rounds_for_small_messages() {
-        let layout = Layout { size: 1024, all_mapped: true, crowded: false };
+        let layout = Layout::new([Rank::new(0); 1024], false);
         let chosen = [Kind::Barrier, Kind::AllReduce, Kind::Broadcast]
             .map(|kind| select(kind, &layout, 8, false));
         assert_eq!(chosen, [Algorithm::Doubling, Algorithm::Doubling, Algorithm::Tree]);

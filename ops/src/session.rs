@@ -56,7 +56,11 @@ impl Session {
     /// The calls of `group`, which must have no other session.
     pub fn new(group: Arc<Group>, options: Options) -> Self {
         Self {
-            plans: PlanCache::new(group.me() as u32, options.rewrite_plan),
+            plans: PlanCache::new(
+                group.me() as u32,
+                group.layout().spread.clone(),
+                options.rewrite_plan,
+            ),
             mailbox: Mailbox::new(group, options.first_count),
             workspace: Workspace::new(options.isa, options.threads),
             isa: options.isa,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use loom::sync::Arc;
 use loom::sync::atomic::{AtomicU64, Ordering};
 use symheap_ops::algorithms::plan;
-use symheap_ops::plan::{Algorithm, Pattern, Step, Task};
+use symheap_ops::plan::{Algorithm, Pattern, Spread, Step, Task};
 
 use signal::{Channel, Doorbell, Head};
 
@@ -70,7 +70,8 @@ fn run_barriers(team: &[Scratch], me: usize, algorithm: Algorithm, barriers: u64
     let mut channels = vec![Channel::new(0); team.len()];
     for round in 1..=barriers {
         team[me].entered.store(round, Ordering::Relaxed);
-        for step in plan(algorithm, task, me as u32).unwrap().steps {
+        let spread = Spread::new(vec![0; task.size as usize]);
+        for step in plan(algorithm, task, &spread, me as u32).unwrap().steps {
             match step {
                 Step::Signal { to } => {
                     let (peer, turn) = (&team[to as usize], channels[to as usize].send(round));

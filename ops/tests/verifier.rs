@@ -1,7 +1,7 @@
 //! The verifier accepts every algorithm, and rejects each of them once it is spoilt.
 
 use symheap_ops::algorithms::{offered, plan};
-use symheap_ops::plan::{Algorithm, Pattern, Region, Step, Task};
+use symheap_ops::plan::{Algorithm, Pattern, Plan, Region, Spread, Step, Task};
 use symheap_ops::verify::{Placement, Scenario, verify};
 
 fn every_algorithm() -> impl Iterator<Item = (Pattern, Algorithm)> {
@@ -10,11 +10,21 @@ fn every_algorithm() -> impl Iterator<Item = (Pattern, Algorithm)> {
 
 /// The three bits of `placement(rank)` are the fields of that rank's `Placement`.
 fn scenario(
-    (pattern, algorithm): (Pattern, Algorithm),
+    algorithm: (Pattern, Algorithm),
     (size, root): (u32, u32),
+    rounds: u16,
+    placement: impl FnMut(u32) -> u8,
+) -> Scenario {
+    spread_scenario(algorithm, (&Spread::new(vec![0; size as usize]), root), rounds, placement)
+}
+
+fn spread_scenario(
+    (pattern, algorithm): (Pattern, Algorithm),
+    (spread, root): (&Spread, u32),
     rounds: u16,
     mut placement: impl FnMut(u32) -> u8,
 ) -> Scenario {
+    let size = spread.size() as u32;
     let root = if pattern.is_from_root() || pattern.is_to_root() { root } else { 0 };
     let task = Task { pattern, size, root };
     let placement = |rank| {
@@ -28,7 +38,7 @@ fn scenario(
     Scenario {
         task,
         rounds,
-        plans: (0..size).map(|rank| plan(algorithm, task, rank).unwrap()).collect(),
+        plans: (0..size).map(|rank| plan(algorithm, task, spread, rank).unwrap()).collect(),
         placements: (0..size).map(placement).collect(),
     }
 }
@@ -82,13 +92,108 @@ fn any_calls_can_follow_each_other() {
     }
 }
 
+/// Ranks in blocks, dealt round-robin, each alone, in uneven runs and at random.
+fn spreads(size: u32, random: &mut fastrand::Rng) -> [Spread; 5] {
+    let (each, mut run) = (random.u32(2..=8), 0);
+    let next_run = |_| {
+        run += u32::from(random.u8(..4) == 0);
+        run
+    };
+    [
+        Spread::new((0..size).map(|rank| rank / each)),
+        Spread::new((0..size).map(|rank| rank % each)),
+        Spread::new(0..size),
+        Spread::new((0..size).map(next_run)),
+        Spread::new((0..size).map(|_| random.u8(..3))),
+    ]
+}
+
+#[test]
+fn any_calls_can_follow_each_other_however_ranks_are_spread() {
+    let (mut random, mut algorithms) =
+        (fastrand::Rng::with_seed(3), Vec::from_iter(every_algorithm()));
+    for size in (2..=17).chain([24, 33]) {
+        for spread in spreads(size, &mut random) {
+            for spread in [spread.clone(), spread.through_scratch()] {
+                random.shuffle(&mut algorithms);
+                let call = |&algorithm| {
+                    let (root, rounds) = (random.u32(..size), random.u16(1..=3));
+                    spread_scenario(algorithm, (&spread, root), rounds, |_| random.u8(..8))
+                };
+                assert_accepted(&Vec::from_iter(algorithms.iter().map(call)));
+            }
+        }
+    }
+}
+
+/// Each place of a far rank that `plan`, of `rank`, uses, and whether it writes there.
+fn crossings(plan: &Plan, spread: &Spread, rank: u32) -> Vec<bool> {
+    let copied = plan.steps.iter().flat_map(|step| match *step {
+        Step::Copy { from, to, .. } => vec![(from, false), (to, true)],
+        _ => vec![],
+    });
+    let places = copied.chain(plan.operands.iter().map(|&place| (place, false)));
+    places.filter(|(place, _)| !spread.is_near(rank, place.rank)).map(|(_, it)| it).collect()
+}
+
+#[test]
+fn a_kernel_is_never_asked_to_read_over_a_link() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for spread in spreads(13, &mut random).map(Spread::through_scratch) {
+        for algorithm in every_algorithm() {
+            let call = spread_scenario(algorithm, (&spread, 5), 1, |_| 0);
+            for (rank, plan) in (0..).zip(&call.plans) {
+                assert!(!crossings(plan, &spread, rank).contains(&false), "{algorithm:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_hierarchy_sends_each_block_over_a_link_once_for_each_domain_or_subtree() {
+    let blocks_sent = |labels: &str, algorithm| {
+        let spread = Spread::new(labels.chars());
+        let plans = spread_scenario(algorithm, (&spread, 0), 1, |_| 0).plans;
+        (0..).zip(&plans).map(|(rank, it)| crossings(it, &spread, rank).len()).collect::<Vec<_>>()
+    };
+    let [flat, levelled] = [Algorithm::TwoShot, Algorithm::Hierarchical];
+    assert_eq!(blocks_sent("aaaabbbb", (Pattern::AllReduce, flat)), [8; 8]);
+    assert_eq!(blocks_sent("aaaabbbb", (Pattern::AllReduce, levelled)), [2; 8]);
+    // No two neighbours share a host, so only the results can be sent once.
+    assert_eq!(blocks_sent("abababab", (Pattern::AllReduce, levelled)), [5; 8]);
+    assert_eq!(blocks_sent("aaaabbbb", (Pattern::ReduceScatter, levelled)), [1; 8]);
+    assert_eq!(blocks_sent("aabbbc", (Pattern::AllGather, levelled)), [2; 6]);
+    assert_eq!(blocks_sent("aabbbc", (Pattern::Broadcast, levelled)), [2, 0, 0, 0, 0, 0]);
+}
+
+#[test]
+fn a_hierarchy_that_passes_on_an_unconfirmed_sum_is_rejected() {
+    let spread = Spread::new("aabb".chars());
+    let mut call =
+        spread_scenario((Pattern::AllReduce, Algorithm::Hierarchical), (&spread, 0), 1, |_| 0);
+    let first = call.plans[0].steps.iter().position(|step| matches!(step, Step::Confirm { .. }));
+    remove_step(&mut call, 0, first.unwrap());
+    assert!(rejection(&call, "no confirmation").contains("passes on"));
+}
+
 #[test]
 fn every_algorithm_is_right_at_1024_ranks() {
+    let is_long_run = std::env::var("TESTS_LONG").is_ok_and(|value| value == "1");
     for algorithm in every_algorithm() {
+        // Plans in which all pairs talk take seconds each, so a short run samples those.
+        let is_sampled = matches!(algorithm, (Pattern::AllReduce | Pattern::Broadcast, _));
+        let size = if is_long_run || is_sampled || algorithm.1 == Algorithm::Doubling {
+            1024
+        } else {
+            200
+        };
+        let per_host = if algorithm.1 == Algorithm::Hierarchical { 8 } else { size };
+        let spread = Spread::new((0..size).map(|rank| rank / per_host));
         // Three rounds, so that both sides of every inbox are used and one is used again.
-        let call =
-            |root, rounds| scenario(algorithm, (1024, root), rounds, |rank| (rank % 8) as u8);
-        assert_accepted(&[call(1000, 2), call(3, 1)]);
+        let call = |root, rounds| {
+            spread_scenario(algorithm, (&spread, root), rounds, |rank| (rank % 8) as u8)
+        };
+        assert_accepted(&[call(size - 24, 2), call(3, 1)]);
     }
 }
 
@@ -198,7 +303,7 @@ fn a_missing_confirm_expose_or_collect_is_rejected() {
 fn overwriting_in_place_what_peers_read_is_a_race() {
     for pattern in [Pattern::AllReduce, Pattern::AllToAll] {
         let mut call = scenario((pattern, Algorithm::Direct), (3, 0), 1, |_| 4);
-        call.plans.iter_mut().for_each(|plan| plan.stages_in_place = false);
+        call.plans.iter_mut().for_each(|plan| plan.style.stages_in_place = false);
         assert!(rejection(&call, "no staging").contains("races"));
     }
 }

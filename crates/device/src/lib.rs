@@ -2,10 +2,13 @@
 //!
 //! Internal: use the `symheap` crate. The header itself, `include/symheap.h`, is public API.
 
+pub mod ring;
 mod source;
 mod state;
 mod views;
 
 pub use source::{HEADERS, expand};
-pub use state::{Cause, HEADER_WORDS, MOST_MEMBERS, NO_TICKET, Report, Status, TeamState};
+pub use state::{
+    Cause, FarState, HEADER_WORDS, History, MOST_MEMBERS, NO_TICKET, Report, Status, TeamState,
+};
 pub use views::{ANYONE, Peer, TeamView, WAITERS, WindowView};

@@ -12,6 +12,7 @@ macro_rules! headers {
 pub const HEADERS: &[(&str, &str)] = headers![
     "symheap.h",
     "symheap/copy.h",
+    "symheap/ring.h",
     "symheap/scope.h",
     "symheap/state.h",
     "symheap/team.h",

@@ -80,7 +80,21 @@ pub struct TeamState {
     pub sequence: u64,
     pub has_failed: u32,
     pub finished_blocks: u32,
-    pub history: [[u64; 8]; 64],
+    pub history: History,
     pub failed_at: [u64; MOST_MEMBERS],
     pub barriers: [u64; MOST_MEMBERS],
+    pub ring: usize,
+    pub requests: u64,
+    pub far: usize,
+    pub far_keys: [u64; MOST_MEMBERS],
+    pub probes_at: usize,
+    pub far_ports_at: usize,
+    pub probed_in: [u64; MOST_MEMBERS],
+}
+
+pub type History = [[u64; 8]; 64];
+
+#[repr(C)]
+pub struct FarState {
+    pub history: History,
 }

@@ -142,6 +142,11 @@ impl DeviceLanes {
         copied.map(|()| word).map_err(|fault| fault.on(self.host.rank()))
     }
 
+    /// The lanes to the ranks' host heaps.
+    pub fn host(&self) -> &Arc<Lanes> {
+        &self.host
+    }
+
     /// This rank's GPU heap.
     pub fn heap(&self) -> &Arc<Heap> {
         &self.heap

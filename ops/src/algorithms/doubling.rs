@@ -9,6 +9,7 @@ const WHOLE: Extent = Extent::Input(0);
 
 pub fn write(plan: &mut Builder) {
     let (task, me) = (plan.task, plan.me);
+    plan.style.has_partials = true;
     let has_data = task.has_input(me);
     let mut held = (Place::input(me, 0), Form::Element);
     let levels = task.size.next_power_of_two().ilog2().max(1);
@@ -31,7 +32,7 @@ pub fn write(plan: &mut Builder) {
             }
             let result = match level + 1 == levels {
                 true => (Place::output(me, 0), Form::Element),
-                false => (Place::temporary(me), Form::Partial),
+                false => (Place::temporary(me, 0), Form::Partial),
             };
             plan.reduce(operands, held.1, result, WHOLE);
             held = result;

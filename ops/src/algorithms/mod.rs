@@ -6,34 +6,44 @@
 mod direct;
 mod doubling;
 mod eager;
+mod relayed;
+mod routes;
 mod tree;
 mod two_shot;
 
-use crate::plan::{Algorithm, Builder, Pattern, Plan, Task};
+use crate::plan::{Algorithm, Builder, Pattern, Plan, Spread, Task};
 
 /// The algorithms that can do `pattern`.
 pub fn offered(pattern: Pattern) -> &'static [Algorithm] {
-    use Algorithm::{Direct, Doubling, Eager, Tree, TwoShot};
+    use Algorithm::{Direct, Doubling, Eager, Hierarchical, Tree, TwoShot};
     match pattern {
         Pattern::Barrier => &[Eager, Doubling],
-        Pattern::Broadcast => &[Eager, Tree, Direct],
-        Pattern::Reduce => &[Eager, Direct, TwoShot],
-        Pattern::AllReduce => &[Eager, Doubling, Direct, TwoShot],
+        Pattern::Broadcast => &[Eager, Tree, Direct, Hierarchical],
+        Pattern::Reduce => &[Eager, Direct, TwoShot, Hierarchical],
+        Pattern::AllReduce => &[Eager, Doubling, Direct, TwoShot, Hierarchical],
+        Pattern::AllGather | Pattern::ReduceScatter => &[Eager, Direct, Hierarchical],
         _ => &[Eager, Direct],
     }
 }
 
 /// The plan of `rank`, if `algorithm` is offered for the task.
-pub fn plan(algorithm: Algorithm, task: Task, rank: u32) -> Option<Plan> {
+pub fn plan(algorithm: Algorithm, task: Task, spread: &Spread, rank: u32) -> Option<Plan> {
     let write = match offered(task.pattern).iter().find(|&&offer| offer == algorithm)? {
         Algorithm::Eager => eager::write,
         Algorithm::Doubling => doubling::write,
         Algorithm::Tree => tree::write,
         Algorithm::Direct => direct::write,
-        Algorithm::TwoShot => two_shot::write,
+        Algorithm::Hierarchical if !task.pattern.reduces() => relayed::write,
+        Algorithm::TwoShot | Algorithm::Hierarchical => two_shot::write,
         Algorithm::Pull | Algorithm::Staged | Algorithm::CopyEngine => return None,
     };
-    let mut builder = Builder::new(algorithm, task, rank);
+    let mut builder = Builder::new(algorithm, task, spread, rank);
     write(&mut builder);
     Some(builder.finish())
+}
+
+/// Whether the plans cut a buffer that the collective treats as a whole into a block per rank.
+pub fn slices(algorithm: Algorithm, pattern: Pattern) -> bool {
+    matches!(algorithm, Algorithm::TwoShot | Algorithm::Hierarchical)
+        && matches!(pattern, Pattern::Reduce | Pattern::AllReduce)
 }

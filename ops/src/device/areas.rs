@@ -7,7 +7,7 @@ const PORT: usize = 384;
 
 /// `Ring` and `SLOTS` of `kernels/messages.cu`.
 const RING: usize = 384;
-const SLOTS: usize = 4;
+pub const SLOTS: usize = 4;
 
 /// `GRAIN` of `kernels/plan.cu`.
 pub const GRAIN: usize = 128;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use symheap_core::{DType, Result, Span};
+use symheap_core::{DType, Remote, Result, Span};
 use symheap_device::{MOST_MEMBERS, NO_TICKET};
 use symheap_gpu::Grid;
 
@@ -24,7 +24,7 @@ const THREADS: usize = 512;
 /// A block is worth its signals once each thread has a vector to move.
 const BYTES_PER_BLOCK: usize = THREADS * 16;
 
-const STAGED: u64 = u64::MAX;
+const STAGED: u64 = Remote::NOWHERE;
 
 /// `PlanCall` of `kernels/plan.cu`. Pairs are of the input and the output.
 #[repr(C)]
@@ -41,8 +41,11 @@ struct PlanCall {
     blocks: [[usize; 2]; 2],
     longest: usize,
     capacity: usize,
+    room: usize,
     areas_at: usize,
     lane_bytes: usize,
+    boxes_at: usize,
+    box_bytes: usize,
     inbox_bytes: u32,
     stage_bytes: u32,
     is_all_pairs: u32,
@@ -96,10 +99,11 @@ impl DeviceSession {
         let in_place = kind == Kind::AllReduce && call.is_in_place();
         // Ranks do not know each other's lengths in a pairwise call, and must choose alike.
         let shared_bytes = if is_pairwise { usize::MAX } else { longest * dtype.size() };
-        let algorithm =
-            call.algorithm.unwrap_or_else(|| select_on_device(kind, size, shared_bytes, in_place));
+        let select = || select_on_device(kind, &self.team.spread, shared_bytes, in_place);
+        let algorithm = call.algorithm.unwrap_or_else(select);
 
-        let (blocks, longest) = geometry(call, task, me, algorithm, longest);
+        let (blocks, longest) =
+            geometry(call, task, me, algorithms::slices(algorithm, task.pattern), longest);
         let has = [task.has_input(me as u32), task.has_output(me as u32)];
         let spans = [0, 1].map(|side| Span {
             address: [call.input, call.output][side],
@@ -122,15 +126,20 @@ impl DeviceSession {
         };
         let lends_output = call.lends_output || staging.holds(buffers[1]);
         let announced = [
-            offer(0, !(plan.stages_in_place && call.is_in_place())),
-            if plan.slices_buffers() { offer(1, lends_output) } else { 0 },
+            offer(0, !(plan.style.stages_in_place && call.is_in_place())),
+            if plan.style.writes_outputs { offer(1, lends_output) } else { 0 },
         ];
-        if plan.slices_buffers() && announced[1] != STAGED && kernel_call.ticket != NO_TICKET {
+        if plan.style.writes_outputs && announced[1] != STAGED && kernel_call.ticket != NO_TICKET {
             team.lend(kernel_call.ticket, Span { address: buffers[1], ..spans[1] });
         }
 
         let areas = &team.areas;
         let pattern = task.pattern;
+        let (boxes_at, box_bytes) =
+            team.far.as_ref().map_or((0, 0), |far| (far.areas.boxes, far.areas.box_bytes));
+        let inbox = if plan.uses_inboxes() { areas.inbox_bytes } else { box_bytes };
+        let room = plan.room(task, inbox, |blocks| share(areas.stage_bytes, blocks));
+        let widest = if plan.style.has_partials { dtype.accumulator() } else { dtype };
         let arguments = PlanCall {
             call: kernel_call,
             plan: block.address(),
@@ -143,21 +152,16 @@ impl DeviceSession {
             announced,
             blocks: blocks.map(|blocks| [blocks.start(1, dtype), blocks.start(size, dtype)]),
             longest,
-            capacity: match algorithm {
-                Algorithm::Doubling => {
-                    areas.inbox_bytes * dtype.size() / dtype.accumulator().size()
-                }
-                _ if plan.uses_inboxes() => areas.inbox_bytes,
-                _ if pattern.splits_input() || plan.slices_buffers() => {
-                    share(areas.stage_bytes, size)
-                }
-                _ => areas.stage_bytes,
-            },
+            capacity: share(room, widest.size() / dtype.size()),
+            room,
             areas_at: areas.lane_areas,
             lane_bytes: areas.lane_bytes,
+            boxes_at,
+            box_bytes,
             inbox_bytes: areas.inbox_bytes as u32,
             stage_bytes: areas.stage_bytes as u32,
             is_all_pairs: (!plan.uses_inboxes()
+                && !plan.style.pushes
                 && !pattern.is_from_root()
                 && !pattern.is_to_root())
             .into(),
@@ -201,7 +205,7 @@ fn geometry<'a>(
     call: &Call<'a>,
     Task { pattern, size, .. }: Task,
     me: usize,
-    algorithm: Algorithm,
+    is_sliced: bool,
     longest: usize,
 ) -> ([Blocks<'a>; 2], usize) {
     let (size, width) = (size as usize, call.dtype.size());
@@ -210,7 +214,7 @@ fn geometry<'a>(
         end: count * width * if is_split { size } else { 1 },
     };
     let blocks = match call.counts {
-        Counts::Even(count) if algorithm == Algorithm::TwoShot => {
+        Counts::Even(count) if is_sliced => {
             let each = (count * width).div_ceil(size).next_multiple_of(GRAIN);
             return ([Blocks::Even { each, end: count * width }; 2], each);
         }

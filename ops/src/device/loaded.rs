@@ -72,7 +72,8 @@ impl Loaded {
                 let (me, rank) = (team.group.me() as u32, team.group.lanes().rank());
                 let refusal =
                     || Error::argument(rank, kind, format!("it has no {algorithm} algorithm"));
-                let mut plan = algorithms::plan(algorithm, task, me).ok_or_else(refusal)?;
+                let mut plan =
+                    algorithms::plan(algorithm, task, &team.spread, me).ok_or_else(refusal)?;
                 self.rewrite_plan.inspect(|rewrite| rewrite(&mut plan));
                 entry.insert(Uploaded::new(team, plan)?)
             }

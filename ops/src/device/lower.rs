@@ -104,8 +104,10 @@ impl Lowered {
                 plan::Step::Expose { block } => {
                     self.push(Action::Expose, own(Extent::Input(block)), [], [Form::Element; 2]);
                 }
-                plan::Step::Collect { block } => {
-                    self.push(Action::Collect, own(Extent::Output(block)), [], [Form::Element; 2]);
+                plan::Step::Collect { block, writer } => {
+                    let (own, theirs) =
+                        (own(Extent::Output(block)), plan::Place::output(writer, block));
+                    self.push(Action::Collect, own, [theirs], [Form::Element; 2]);
                 }
                 plan::Step::Copy { from, to, extent, form } => {
                     if !self.fan_out(from, to, own(extent), first) {
@@ -189,12 +191,13 @@ impl Lowered {
 mod tests {
     use super::*;
     use crate::algorithms;
-    use crate::plan::{Algorithm, Pattern, Task};
+    use crate::plan::{Algorithm, Pattern, Spread, Task};
 
     #[test]
     fn a_two_shot_all_reduce_is_one_pass_between_two_meetings() {
         let task = Task { pattern: Pattern::AllReduce, size: 100, root: 0 };
-        let lowered = Lowered::new(&algorithms::plan(Algorithm::TwoShot, task, 70).unwrap(), 70);
+        let plan = algorithms::plan(Algorithm::TwoShot, task, &Spread::new([0; 100]), 70);
+        let lowered = Lowered::new(&plan.unwrap(), 70);
         let middle = &lowered.steps[99..lowered.steps.len() - 99];
         let actions: Vec<u8> = middle.iter().map(|step| step.action).collect();
         use Action::{Confirm, Reduce, Signal, Wait};

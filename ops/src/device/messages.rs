@@ -36,6 +36,8 @@ struct Arguments {
     kind: u64,
     rings_at: usize,
     slots_at: usize,
+    far_rings_at: usize,
+    far_slots_at: usize,
     slot_bytes: u32,
     stride: u32,
     count: usize,
@@ -63,6 +65,8 @@ impl Session {
             let stream = device.stream();
             let kernel = device.loaded.message_kernel(&device.team)?;
             let (team, areas) = (&device.team, &device.team.areas);
+            let (far_rings_at, far_slots_at) =
+                team.far.as_ref().map_or((0, 0), |far| (far.areas.rings, far.areas.slots));
             let arguments = Arguments {
                 team: team.state(),
                 me: team.group.me() as u32,
@@ -71,6 +75,8 @@ impl Session {
                 kind: Kind::SendReceive as u64,
                 rings_at: areas.rings,
                 slots_at: areas.slots,
+                far_rings_at,
+                far_slots_at,
                 slot_bytes: areas.slot_bytes as u32,
                 stride: launching.blocks as u32,
                 count: parcels.len().min(MOST_MESSAGES),

@@ -6,6 +6,7 @@
 mod areas;
 mod collective;
 mod exit;
+mod far;
 mod fused;
 mod loaded;
 mod lower;
@@ -21,6 +22,7 @@ mod watchdog;
 mod window;
 
 pub use areas::DeviceAreas;
+pub use far::{Far, FarAreas, FarMemory};
 pub use fused::Problem;
 pub use messages::{MOST_MESSAGES, Parcel};
 pub use programs::{Program, programs};

@@ -39,6 +39,8 @@ impl DeviceTeam {
             let _ = wait();
             error
         })?;
+        // Whatever the host sends next, such as its farewell, must follow the kernels' signals.
+        self.forward();
         self.check_for_cause(timeout)
     }
 
@@ -111,15 +113,19 @@ impl DeviceTeam {
         has_run.unwrap_or(true)
     }
 
+    /// Whether a call that was queued outside a graph has yet to end.
+    pub(super) fn is_running(&self) -> bool {
+        let status = self.status();
+        self.queued_ticket.load(Relaxed) > status.finished_ticket.load(Relaxed)
+            && status.is_failing.load(Relaxed) == 0
+    }
+
     /// A kernel that has crashed tells nobody, but any query of its GPU then fails.
     ///
     /// On HIP a query can spoil a capture: that of an event last recorded on the capturing stream,
     /// and in older releases any. So this asks of the team's own stream, and there only if it must.
     pub(super) fn look_for_crash(&self) {
-        let status = self.status();
-        let is_running = self.queued_ticket.load(Relaxed) > status.finished_ticket.load(Relaxed)
-            && status.is_failing.load(Relaxed) == 0;
-        if (is_running || self.gpu().device().vendor != Vendor::Amd)
+        if (self.is_running() || self.gpu().device().vendor != Vendor::Amd)
             && let Err(fault) = self.gpu().is_idle(self.stream())
         {
             self.fail(self.blame()(fault));
@@ -164,7 +170,10 @@ impl DeviceTeam {
             self.lanes().heap().quarantine(output);
         }
         let scratch = Span { address: self.state(), bytes: self.areas.total };
-        self.scratch_quarantine.call_once(|| self.lanes().heap().quarantine(scratch));
+        self.scratch_quarantine.call_once(|| {
+            self.lanes().heap().quarantine(scratch);
+            self.quarantine_far();
+        });
         self.group.fail_at(error, ticket)
     }
 

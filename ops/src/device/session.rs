@@ -169,6 +169,7 @@ impl DeviceSession {
             .order
             .leave(stream, capture)
             .inspect_err(|_| _ = self.order.leave(stream, capture));
+        self.team.wake_proxy();
         let left = left.map_err(self.team.blame());
         queued.and(left)?;
         if has_begun {

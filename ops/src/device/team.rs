@@ -6,20 +6,23 @@ use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use bytemuck::Zeroable;
-use symheap_core::{Driver, Error, Fault, Result, Span};
+use symheap_core::{Driver, Error, Fault, Rank, Result, Span};
 use symheap_device::{Status, TeamState};
 use symheap_gpu::{Event, Gpu, Kernel, OwnedStream, Pinned, Stream};
 use symheap_lanes::{DeviceLanes, Lease};
 
 use super::regions::Regions;
 use super::window::Carrier;
-use super::{DeviceAreas, Program};
+use super::{DeviceAreas, Far, FarMemory, Program};
 use crate::group::Group;
+use crate::plan::Spread;
 
 /// A rank's GPU, as its teams use it.
 pub struct Accelerator {
     /// The driver.
     pub gpu: Arc<Gpu>,
+    /// Before the heaps, of which it maps parts.
+    pub far: FarMemory,
     /// The heaps.
     pub lanes: DeviceLanes,
     /// How many ranks of the world use this GPU.
@@ -31,7 +34,11 @@ pub struct DeviceTeam {
     pub(crate) group: Arc<Group>,
     accelerator: Arc<Accelerator>,
     pub(crate) areas: DeviceAreas,
-    /// The address of each member's scratch.
+    /// Which members' GPUs map each other.
+    pub(crate) spread: Spread,
+    /// `None` if all do.
+    pub(super) far: Option<Far>,
+    /// The address of each member's scratch, or 0 if it is far.
     scratch: Vec<usize>,
     status: Pinned,
     /// For the calls that wait.
@@ -59,15 +66,18 @@ impl DeviceTeam {
         group: Arc<Group>,
         accelerator: Arc<Accelerator>,
         (areas, offsets): (DeviceAreas, &[usize]),
+        (spread, far): (Spread, Option<Far>),
         timeout: Duration,
     ) -> Result<Self> {
         let Accelerator { gpu, lanes, .. } = &*accelerator;
         let blame = |fault: Fault| fault.on(group.lanes().rank());
-        let address =
-            |(member, &offset)| lanes.address(group.rank_of(member), offset, areas.total, timeout);
+        let address = |(member, &offset)| match spread.is_near(group.me() as u32, member as u32) {
+            true => lanes.address(group.rank_of(member), offset, areas.total, timeout),
+            false => Ok(0),
+        };
         let scratch = offsets.iter().enumerate().map(address).collect::<Result<Vec<_>>>()?;
         let heaps: Vec<usize> =
-            scratch.iter().zip(offsets).map(|(at, offset)| at - offset).collect();
+            scratch.iter().zip(offsets).map(|(at, &offset)| at.saturating_sub(offset)).collect();
         let (own, status) = (scratch[group.me()], gpu.pinned(size_of::<Status>()).map_err(blame)?);
         let mut state = TeamState {
             me: group.me() as u32,
@@ -77,6 +87,11 @@ impl DeviceTeam {
             ..TeamState::zeroed()
         };
         state.scratch[..scratch.len()].copy_from_slice(&scratch);
+        if let Some(far) = &far {
+            (state.ring, state.far) = (far.slots, far.address);
+            (state.probes_at, state.far_ports_at) = (far.areas.probes, far.areas.ports);
+            state.far_keys.iter_mut().zip(&far.keys).for_each(|(packed, key)| *packed = key.pack());
+        }
         // SAFETY: our scratch starts with the state, and has the table; nobody uses it yet.
         unsafe {
             gpu.copy(&raw const state as usize, own, size_of::<TeamState>()).map_err(blame)?;
@@ -90,6 +105,8 @@ impl DeviceTeam {
             group,
             accelerator,
             areas,
+            spread,
+            far,
             scratch,
             status,
             stream,
@@ -103,9 +120,22 @@ impl DeviceTeam {
         })
     }
 
-    /// Takes the lease of the scratch, once all members have made their part.
-    pub fn seal(&self, lease: Lease) {
+    /// Takes the leases of the scratch, once all members have made their part.
+    pub fn seal(&self, lease: Lease, far_lease: Option<Lease>) {
         self.lease.get_or_init(|| lease);
+        if let Some((far, lease)) = self.far.as_ref().zip(far_lease) {
+            far.lease.get_or_init(|| lease);
+        }
+    }
+
+    /// What all teams of this rank share.
+    pub fn accelerator(&self) -> &Arc<Accelerator> {
+        &self.accelerator
+    }
+
+    /// The world's ranks of the other members that map this rank's GPU.
+    pub fn near_ranks(&self) -> impl Iterator<Item = Rank> {
+        self.group.peers().filter(|&peer| !self.is_far(peer)).map(|peer| self.group.rank_of(peer))
     }
 
     /// This rank's GPU.
@@ -150,14 +180,14 @@ impl DeviceTeam {
         module.and_then(|module| module.kernel(name)).map_err(self.blame())
     }
 
-    /// What tells the members' kernels where `bytes` at `address` are, if they all reach them.
+    /// What tells the near members' kernels where `bytes` at `address` are, if they all reach them.
     #[inline]
     pub fn announce(&self, address: usize, bytes: usize) -> Option<u64> {
-        let (group, Some(offset)) = (&self.group, self.lanes().heap().offset_of(address)) else {
+        let Some(offset) = self.lanes().heap().offset_of(address) else {
             return self.regions.announce(address, bytes);
         };
-        let is_reached = |peer| self.lanes().is_mapped_by(group.rank_of(peer), offset + bytes);
-        group.peers().all(is_reached).then_some(offset as u64)
+        let is_reached = |rank| self.lanes().is_mapped_by(rank, offset + bytes);
+        self.near_ranks().all(is_reached).then_some(offset as u64)
     }
 
     /// Makes a fault this rank's error.

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use symheap_core::{Context, Deadline, Fault, lock};
 
+use super::far::Proxy;
 use super::{DeviceSession, DeviceTeam, exit};
 
 const MESSENGER_PERIOD: Duration = Duration::from_millis(10);
@@ -33,6 +34,7 @@ struct Ward {
     /// The messenger's: the teams that may have kernels.
     told: Mutex<Vec<Arc<DeviceTeam>>>,
     inspected: Mutex<Inspected>,
+    proxy: Proxy,
 }
 
 #[derive(Default)]
@@ -104,8 +106,13 @@ impl Watchdog {
         Ok(Self { ward, inspector: Some(inspector), process: std::process::id() })
     }
 
+    pub(super) fn proxy(&self) -> &Proxy {
+        &self.ward.proxy
+    }
+
     /// Adds a team.
     pub fn watch(&self, session: DeviceSession) -> Watched {
+        self.ward.proxy.add(&session.team);
         lock(&self.ward.told).push(session.team.clone());
         lock(&self.ward.inspected).teams.push(session.team.clone());
         Watched { session: Some(Box::new(session)), ward: self.ward.clone() }
@@ -139,6 +146,7 @@ impl Ward {
     }
 
     fn stop_telling(&self, team: &Arc<DeviceTeam>) {
+        self.proxy.remove(team);
         lock(&self.told).retain(|other| !Arc::ptr_eq(other, team));
     }
 }

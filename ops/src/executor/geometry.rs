@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Call, Counts};
 use crate::group::{Areas, LINE};
 use crate::partition::Partition;
-use crate::plan::{Algorithm, Extent, Plan, Task};
+use crate::plan::{Extent, Plan, Task};
 
 /// A buffer's blocks, in elements.
 #[derive(Clone, Copy)]
@@ -33,6 +33,8 @@ pub struct Geometry<'a> {
     output: Blocks<'a>,
     /// The elements of each block that one round handles.
     pub piece: usize,
+    /// The bytes of a temporary block.
+    pub room: usize,
     pub rounds: usize,
     /// The elements of the whole output, near enough.
     pub output_len: usize,
@@ -54,7 +56,7 @@ impl<'a> Geometry<'a> {
         let shift = call.dtype.size().trailing_zeros();
         let even = |each| Blocks::Even { each, end: usize::MAX };
         let (input, output, longest) = match call.counts {
-            Counts::Even(end) if plan.slices_buffers() => {
+            Counts::Even(end) if plan.style.slices_buffers => {
                 let each = end.div_ceil(size).next_multiple_of(LINE >> shift);
                 (Blocks::Even { each, end }, Blocks::Even { each, end }, each)
             }
@@ -67,21 +69,13 @@ impl<'a> Geometry<'a> {
                 (Blocks::Listed(send), Blocks::Listed(receive), longest)
             }
         };
-        let piece = if plan.algorithm == Algorithm::Doubling {
-            areas.inbox_bytes >> call.dtype.accumulator().size().trailing_zeros()
-        } else if plan.uses_inboxes() {
-            areas.inbox_bytes >> shift
-        } else {
-            areas.piece_bytes(if pattern.splits_input() || plan.slices_buffers() {
-                size
-            } else {
-                1
-            }) >> shift
-        };
+        let room = plan.room(task, areas.inbox_bytes, |blocks| areas.piece_bytes(blocks));
+        let widest = if plan.style.has_partials { call.dtype.accumulator() } else { call.dtype };
+        let piece = room >> widest.size().trailing_zeros();
         let rounds = if longest <= piece { 1 } else { longest.div_ceil(piece) };
         let last_block =
-            if pattern.splits_output() || plan.slices_buffers() { size - 1 } else { 0 };
-        Self { input, output, piece, rounds, output_len: output.range(last_block).end }
+            if pattern.splits_output() || plan.style.slices_buffers { size - 1 } else { 0 };
+        Self { input, output, piece, room, rounds, output_len: output.range(last_block).end }
     }
 
     /// The elements of one of our blocks that `round` handles.

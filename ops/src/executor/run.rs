@@ -78,7 +78,7 @@ impl<'a> Run<'a> {
             isa,
             reducer: Reducer::new(isa, call.dtype, call.op, group.size()),
             announcement: [
-                announce(call.input, !(plan.stages_in_place && call.is_in_place())),
+                announce(call.input, !(plan.style.stages_in_place && call.is_in_place())),
                 announce(call.output, call.lends_output),
             ],
             // In place, the lines are in the cache already.
@@ -134,7 +134,7 @@ impl<'a> Run<'a> {
                     Step::Wait { from } => return Ok(Progress::AwaitsSignal(from as usize)),
                     Step::Confirm { peer } => self.confirm(peer as usize, mailbox),
                     Step::Expose { block } => self.expose(block, mailbox),
-                    Step::Collect { block } => self.collect(block, mailbox),
+                    Step::Collect { block, .. } => self.collect(block, mailbox),
                     Step::Copy { from, to, extent, form } => {
                         self.copy(from, to, extent, form, mailbox)
                     }
@@ -242,7 +242,7 @@ impl<'a> Run<'a> {
         }
         if let Location::Near(out) = self.locate(to, count * self.width(form), mailbox)? {
             // A slice that we go on to send must stay in the cache.
-            let store = if self.plan.slices_buffers() {
+            let store = if self.plan.style.slices_buffers {
                 Store::Cached
             } else {
                 self.store_for(to, mailbox)
@@ -292,7 +292,8 @@ impl<'a> Run<'a> {
         let (block_in_buffer, announced) = match region {
             Region::Inbox => return Ok(mailbox.inbox(member, block as usize, bytes)),
             Region::Temporary => {
-                return Ok(mailbox.in_scratch(member, mailbox.group.areas.temporary));
+                let at = mailbox.group.areas.temporaries + block as usize * self.geometry.room;
+                return Ok(mailbox.in_scratch(member, at));
             }
             Region::Input => (Extent::Input(block), mailbox.announced(member)[0]),
             Region::Output => (Extent::Output(block), mailbox.announced(member)[1]),

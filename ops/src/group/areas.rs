@@ -1,5 +1,6 @@
-//! How a team's scratch is laid out. It is the same on every member, and depends on their number alone.
+//! How a team's scratch is laid out. It is the same on every member, and depends on their layout alone.
 
+use super::Layout;
 use crate::signal::{Doorbell, Head};
 
 pub const HEAD: usize = size_of::<Head>();
@@ -17,6 +18,9 @@ pub const SLOTS: usize = 16;
 
 /// A piece and its copy stay in a core's L2 cache.
 const LARGEST_PIECE: usize = 256 << 10;
+
+/// A round costs a link's latency, so there it moves more.
+const LARGEST_LINKED_PIECE: usize = 512 << 10;
 
 /// Offsets within the scratch. Unless its field says otherwise, an area has a part for each peer.
 #[derive(Clone, Copy, Debug)]
@@ -50,17 +54,24 @@ pub struct Areas {
     /// Two areas for inputs, which take turns, and one for outputs.
     pub(crate) stages: usize,
     pub(crate) stage_bytes: usize,
-    /// One piece.
-    pub(crate) temporary: usize,
+    /// As long as a staging area.
+    pub(crate) temporaries: usize,
+    largest_piece: usize,
     /// The bytes of the whole. Pages are touched only when used.
     pub total: usize,
 }
 
 impl Areas {
     /// The layout for a team that runs every operation.
-    pub fn for_team(size: usize) -> Self {
-        let inbox_bytes = share(256 << 10, size).clamp(512, 16 << 10);
+    pub fn for_team(layout: &Layout) -> Self {
+        let size = layout.size;
         let slot_bytes = share(128 << 10, size).clamp(NOTICE, 16 << 10);
+        if !layout.all_mapped {
+            let piece = share(2 << 20, size).clamp(4 << 10, LARGEST_LINKED_PIECE);
+            let areas = Self::new(size, piece, slot_bytes, size * piece);
+            return Self { largest_piece: LARGEST_LINKED_PIECE, ..areas };
+        }
+        let inbox_bytes = share(256 << 10, size).clamp(512, 16 << 10);
         let stage_bytes = size * share(2 << 20, size).clamp(4 << 10, LARGEST_PIECE / 2);
         Self::new(size, inbox_bytes, slot_bytes, stage_bytes.max(LARGEST_PIECE))
     }
@@ -98,14 +109,15 @@ impl Areas {
             slot_bytes,
             stages: take(3 * stage_bytes),
             stage_bytes,
-            temporary: take(stage_bytes.min(LARGEST_PIECE)),
+            temporaries: take(stage_bytes),
+            largest_piece: LARGEST_PIECE,
             total: take(0),
         }
     }
 
     /// The bytes of each of `blocks` that one round stages.
     pub(crate) fn piece_bytes(&self, blocks: usize) -> usize {
-        share(self.stage_bytes, blocks).min(LARGEST_PIECE)
+        share(self.stage_bytes, blocks).min(self.largest_piece)
     }
 }
 

@@ -14,6 +14,7 @@ use std::time::Duration;
 use symheap_core::{Error, Rank, Remote, Request, Result, Span, Ticket};
 use symheap_lanes::{Lanes, Lease, Terms, word_at};
 
+use crate::plan::Spread;
 use crate::signal::{Doorbell, Head};
 
 pub use areas::{Areas, NOTICE};
@@ -21,7 +22,7 @@ pub(crate) use areas::{HEAD, LINE, SLOTS, WORD};
 pub use wait::{Awaited, Vigil, Wait};
 
 /// What every member knows about its team.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     /// The number of members.
     pub size: usize,
@@ -29,6 +30,16 @@ pub struct Layout {
     pub all_mapped: bool,
     /// Whether some ranks have to share a core.
     pub crowded: bool,
+    /// Which members map each other.
+    pub spread: Spread,
+}
+
+impl Layout {
+    /// The layout of members whose host heaps are in these `domains`.
+    pub fn new(domains: impl IntoIterator<Item = Rank>, crowded: bool) -> Self {
+        let spread = Spread::new(domains);
+        Self { size: spread.size(), all_mapped: !spread.has_links(), crowded, spread }
+    }
 }
 
 struct Member {
@@ -69,7 +80,7 @@ impl Group {
         me: usize,
         members: &[(Rank, usize, usize)],
         scratch: Terms,
-        (areas, layout): (Areas, Layout),
+        (areas, layout): (Areas, &Layout),
     ) -> Self {
         let base = scratch.block().address();
         let words = members.iter().map(|&(rank, _, words)| (rank, words));
@@ -80,6 +91,7 @@ impl Group {
             Member { rank, offset, address }
         };
         let members = members.iter().map(member).collect();
+        let layout = layout.clone();
         let (failure, last_look, yielding, probe) = Default::default();
         Self { lanes, me, members, layout, areas, base, lease, failure, last_look, yielding, probe }
     }

@@ -1,10 +1,12 @@
 //! The words in which algorithms write their plans.
 
-use super::{Algorithm, Extent, Form, Place, Plan, Region, Step, Task};
+use super::{Algorithm, Extent, Form, Place, Plan, Region, Spread, Step, Style, Task};
 
-pub struct Builder {
+pub struct Builder<'a> {
     pub task: Task,
+    pub spread: &'a Spread,
     pub me: u32,
+    pub style: Style,
     plan: Plan,
     round_steps: Option<usize>,
 }
@@ -22,16 +24,20 @@ impl Place {
         Self { rank, region: Region::Inbox, block: sender }
     }
 
-    pub(crate) fn temporary(rank: u32) -> Self {
-        Self { rank, region: Region::Temporary, block: 0 }
+    pub(crate) fn temporary(rank: u32, block: u32) -> Self {
+        Self { rank, region: Region::Temporary, block }
     }
 }
 
-impl Builder {
-    pub fn new(algorithm: Algorithm, task: Task, me: u32) -> Self {
-        let (steps, operands) = (Vec::new(), Vec::new());
-        let plan = Plan { algorithm, steps, round_steps: 0, operands, stages_in_place: false };
-        Self { task, me, plan, round_steps: None }
+impl<'a> Builder<'a> {
+    pub fn new(algorithm: Algorithm, task: Task, spread: &'a Spread, me: u32) -> Self {
+        let (steps, operands, style) = (Vec::new(), Vec::new(), Style::default());
+        let plan = Plan { algorithm, steps, round_steps: 0, operands, style };
+        Self { task, spread, me, style, plan, round_steps: None }
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        self.plan.algorithm
     }
 
     pub fn push(&mut self, step: Step) {
@@ -80,10 +86,6 @@ impl Builder {
         }
     }
 
-    pub fn stage_in_place(&mut self) {
-        self.plan.stages_in_place = true;
-    }
-
     /// The steps from here on run once, after the last round.
     pub fn end_round(&mut self) {
         self.round_steps = Some(self.plan.steps.len());
@@ -91,6 +93,6 @@ impl Builder {
 
     pub fn finish(mut self) -> Plan {
         self.plan.round_steps = self.round_steps.unwrap_or(self.plan.steps.len());
-        self.plan
+        Plan { style: self.style, ..self.plan }
     }
 }

@@ -7,6 +7,7 @@
 
 mod builder;
 mod cache;
+mod spread;
 mod task;
 
 use std::ops::Range;
@@ -16,6 +17,7 @@ pub use symheap_simd::Form;
 
 pub(crate) use builder::Builder;
 pub(crate) use cache::PlanCache;
+pub use spread::Spread;
 pub use task::{Pattern, Task};
 
 named_enum! {
@@ -38,6 +40,9 @@ named_enum! {
         Staged = "staged",
         /// Fused ops on a GPU: copy engines move the shards while the vendor's BLAS multiplies.
         CopyEngine = "copy-engine",
+        /// For large messages across hosts or fabric domains: each adds up what it can before that
+        /// crosses a link, and gets each block once.
+        Hierarchical = "hierarchical",
     }
 }
 
@@ -48,9 +53,9 @@ pub enum Region {
     Input,
     /// The caller's output. A peer writes it, or a staging area, as its owner announced.
     Output,
-    /// Where small messages land; the block is the sender.
+    /// Where small messages, and all that a link pushes, land; the block is the sender.
     Inbox,
-    /// One piece of local scratch.
+    /// Local scratch.
     Temporary,
 }
 
@@ -80,8 +85,8 @@ pub enum Extent {
 pub enum Step {
     /// Makes an input block readable: stages it, unless peers can read it where it is.
     Expose { block: u32 },
-    /// Fetches an output block that a peer wrote from staging, unless it was written in place.
-    Collect { block: u32 },
+    /// Fetches an output block that `writer` wrote from staging, unless it was written in place.
+    Collect { block: u32, writer: u32 },
     /// A local copy, a put or a get, as the places' ranks say.
     Copy { from: Place, to: Place, extent: Extent, form: Form },
     /// Combines a range of [`Plan::operands`], as the fixed tree, into a local place.
@@ -105,8 +110,23 @@ pub struct Plan {
     pub round_steps: usize,
     /// The operands of the `Reduce` steps.
     pub operands: Vec<Place>,
-    /// Whether an input that is also the output must be staged, as peers read what is overwritten.
+    /// How it uses memory.
+    pub style: Style,
+}
+
+/// What is true of all ranks' plans for a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Style {
+    /// An input that is also the output must be staged, as peers read what is overwritten.
     pub stages_in_place: bool,
+    /// A buffer that the collective treats as a whole is cut into a block per rank.
+    pub slices_buffers: bool,
+    /// Ranks write their peers' outputs.
+    pub writes_outputs: bool,
+    /// Although buffers are announced, some data goes over links to inboxes.
+    pub pushes: bool,
+    /// Inboxes and temporaries hold partial sums, which may be wider than elements.
+    pub has_partials: bool,
 }
 
 impl Plan {
@@ -115,8 +135,18 @@ impl Plan {
         matches!(self.algorithm, Algorithm::Eager | Algorithm::Doubling | Algorithm::Tree)
     }
 
-    /// Whether a buffer that the collective treats as a whole is cut into a block per rank.
-    pub fn slices_buffers(&self) -> bool {
-        self.algorithm == Algorithm::TwoShot
+    /// The bytes of a round's piece of a block, as partials if it has any. `staged` is what fits a
+    /// staging area that is shared by so many blocks.
+    #[inline]
+    pub fn room(&self, task: Task, inbox: usize, staged: impl FnOnce(usize) -> usize) -> usize {
+        if self.uses_inboxes() {
+            return inbox;
+        }
+        let Style { slices_buffers, writes_outputs, pushes, .. } = self.style;
+        let has_blocks = slices_buffers
+            || task.pattern.splits_input()
+            || (writes_outputs && task.pattern.splits_output());
+        let staged = staged(if has_blocks { task.size as usize } else { 1 });
+        if pushes { staged.min(inbox) } else { staged }
     }
 }

@@ -77,6 +77,10 @@ impl Memory {
         Ok(())
     }
 
+    pub fn last_writer(&mut self, at: Address) -> u32 {
+        self.cell(at).write.rank
+    }
+
     fn cell(&mut self, at: Address) -> &mut Cell {
         let cells = &mut self.cells[at.rank as usize][at.area as usize];
         if cells.len() <= at.index as usize {

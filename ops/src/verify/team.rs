@@ -147,7 +147,8 @@ impl<'a> Team<'a> {
             Region::Input => (task.has_input(me), task.pattern.splits_input()),
             _ => (task.has_output(me), task.pattern.splits_output()),
         };
-        let blocks = if is_split || plans[me as usize].slices_buffers() { task.size } else { 1 };
+        let blocks =
+            if is_split || plans[me as usize].style.slices_buffers { task.size } else { 1 };
         (0..if exists { *rounds } else { 0 })
             .flat_map(move |round| (0..blocks).map(move |block| (round, block)))
     }
@@ -169,11 +170,18 @@ impl<'a> Team<'a> {
             }
             Step::Confirm { peer } => self.ranks[me as usize].unconfirmed[peer as usize] = false,
             Step::Expose { block } => self.restage(me, Place::input(me, block))?,
-            Step::Collect { block } => self.restage(me, Place::output(me, block))?,
+            Step::Collect { block, writer } => {
+                let place = Place::output(me, block);
+                let staged = stage(call, place, self.ranks[me as usize].round);
+                self.restage(me, place)?;
+                let is_theirs = staged.is_none_or(|at| self.memory.last_writer(at) == writer);
+                require(is_theirs, || format!("rank {writer} has not written what it collects"))?;
+            }
             Step::Copy { from, to, extent, form } => {
                 require(from.rank == me || to.rank == me, || "it copies between two peers".into())?;
+                let is_own = from.rank == me && from.region == Region::Input;
                 let is_confirmed =
-                    to.rank == me || !self.ranks[me as usize].unconfirmed.contains(&true);
+                    to.rank == me || is_own || !self.ranks[me as usize].unconfirmed.contains(&true);
                 require(is_confirmed, || "it passes on what it read, unconfirmed".into())?;
                 let value = self.load(me, from, extent, form)?;
                 let target = self.locate(me, to)?;
@@ -225,7 +233,9 @@ impl<'a> Team<'a> {
         let (call, rank, owner) =
             (self.call(me), &self.ranks[me as usize], &self.ranks[place.rank as usize]);
         match place.region {
-            Region::Temporary => Ok(Address { rank: place.rank, area: Area::Temporary, index: 0 }),
+            Region::Temporary => {
+                Ok(Address { rank: place.rank, area: Area::Temporary, index: place.block })
+            }
             Region::Inbox => {
                 require(place.rank == me || place.block == me, || {
                     "it uses another pair's inbox".into()
@@ -241,6 +251,9 @@ impl<'a> Team<'a> {
                 require(is_lent && is_announced, || {
                     format!("it races with the owner of {place:?}")
                 })?;
+                let is_offered = place.region == Region::Input
+                    || call.plans[place.rank as usize].style.writes_outputs;
+                require(is_offered, || format!("{place:?} is not lent"))?;
                 Ok(stage(call, place, rank.round)
                     .unwrap_or_else(|| buffer(call, place, rank.round)))
             }
@@ -274,7 +287,8 @@ fn buffer(call: &Scenario, Place { rank, region, block }: Place, round: u16) -> 
 fn stage(call: &Scenario, Place { rank, region, block }: Place, round: u16) -> Option<Address> {
     let (placement, plan) = (call.placements[rank as usize], &call.plans[rank as usize]);
     if region == Region::Input {
-        let is_staged = placement.stages_input || (placement.in_place && plan.stages_in_place);
+        let is_staged =
+            placement.stages_input || (placement.in_place && plan.style.stages_in_place);
         is_staged.then_some(Address {
             rank,
             area: Area::InputStage,

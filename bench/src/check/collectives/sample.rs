@@ -110,7 +110,11 @@ impl Case {
 fn round_bytes(kind: Kind, algorithm: Option<Algorithm>, ranks: usize) -> usize {
     match algorithm {
         Some(Algorithm::Eager | Algorithm::Doubling | Algorithm::Tree) => edges::inbox(ranks),
-        Some(Algorithm::TwoShot) => ranks * edges::block_piece(ranks),
+        Some(Algorithm::Hierarchical) if kind.splits_input() || kind == Kind::AllGather => {
+            edges::block_piece(ranks)
+        }
+        Some(Algorithm::Hierarchical) if kind == Kind::Broadcast => edges::WHOLE_PIECE,
+        Some(Algorithm::TwoShot | Algorithm::Hierarchical) => ranks * edges::block_piece(ranks),
         _ if kind.splits_input() => edges::block_piece(ranks),
         _ => edges::WHOLE_PIECE,
     }

@@ -58,11 +58,22 @@ struct Status {
     Report report;
 };
 
+struct Slot;
+
+// The last calls' headers, each with a checksum.
+using History = u64[HISTORY][8];
+
+// At the start of a team's scratch in far memory, which both its kernels and a link reach.
+struct FarState {
+    History history;
+};
+
 // At the start of a team's scratch on the device.
 struct TeamState {
     u32 me;
     u32 size;
     Status *status;
+    // Null for a *far* member, which only a link reaches.
     char *scratch[MOST_MEMBERS];
     // Where each member's heap is mapped here, then each registered region: `size` addresses a row.
     char *const *regions;
@@ -70,13 +81,23 @@ struct TeamState {
     u64 sequence;
     u32 has_failed;
     u32 finished_blocks;
-    // The last calls' headers, each with a checksum.
-    u64 history[HISTORY][8];
+    History history;
     // A member that fails stores the number of its call here.
     u64 failed_at[MOST_MEMBERS];
     // For the barrier of users' kernels: how many each member has entered.
     u64 barriers[MOST_MEMBERS];
+    // The rest is zero unless some member is far. The ring, and how many slots have been taken.
+    Slot *ring;
+    u64 requests;
+    // Our scratch in far memory, the key of each member's, and two of its areas.
+    char *far;
+    u64 far_keys[MOST_MEMBERS];
+    u64 probes_at;
+    u64 far_ports_at;
+    // The last call in which each member's history was asked for.
+    u64 probed_in[MOST_MEMBERS];
 
+    SYMHEAP_INLINE bool is_far(u32 member) const { return scratch[member] == nullptr; }
     SYMHEAP_INLINE TeamState *of(u32 member) const { return (TeamState *)scratch[member]; }
 };
 
@@ -95,7 +116,10 @@ SYMHEAP_INLINE void fail(TeamState *team, Cause cause, u64 sequence, Describe de
     store_release(&team->status->cause, u64(cause));
 #pragma unroll 1
     for (u32 member = 0; member < team->size; ++member) {
-        store_relaxed(&team->of(member)->failed_at[team->me], sequence);
+        // A far member reads none of our buffers, so the host's notice is soon enough.
+        if (!team->is_far(member)) {
+            store_relaxed(&team->of(member)->failed_at[team->me], sequence);
+        }
     }
     fence_system();
 }

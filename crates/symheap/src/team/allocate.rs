@@ -179,20 +179,21 @@ impl Team {
     }
 
     /// Maps the members' counterparts of `block` now, so that no later call has to. Returns where
-    /// those are that can be mapped, which on GPUs is all.
+    /// each is, or 0 if only a link reaches it.
     fn reach(&self, block: &Block) -> Result<Vec<usize>> {
         let (offset, bytes, device) = (block.offset(), block.span().bytes, self.device_if_used()?);
-        let address = |rank| match device {
-            Some(device) => device.lanes().address(rank, offset, bytes, self.timeout).map(Some),
-            None => self.lanes().address(rank, offset, bytes, self.timeout),
+        let address = |(member, rank)| match device {
+            Some(device) if device.is_far(member) => Ok(0),
+            Some(device) => device.lanes().address(rank, offset, bytes, self.timeout),
+            None => Ok(self.lanes().address(rank, offset, bytes, self.timeout)?.unwrap_or(0)),
         };
-        self.members().into_iter().map(address).filter_map(Result::transpose).collect()
+        self.members().into_iter().enumerate().map(address).collect()
     }
 
     /// Once all members have reached `block`, their kernels can be sent there.
     fn note_reached(&self, block: &Block) {
         if let Ok(Some(device)) = self.device_if_used() {
-            device.lanes().note_mapped(self.members(), block);
+            device.lanes().note_mapped(device.near_ranks(), block);
         }
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use symheap_core::{Error, MemoryKind, Result};
 use symheap_gpu::Memory;
 use symheap_heap::Heap;
-use symheap_lanes::{Lease, Terms};
+
 use symheap_ops::Kind;
-use symheap_ops::device::{DeviceAreas, DeviceSession, DeviceTeam, Launching};
+use symheap_ops::device::{DeviceTeam, Launching};
 
 use super::Team;
 use crate::{RawSlice, Stream};
@@ -166,50 +166,5 @@ impl Team {
             Some(_) => self.expect_same_vendor(kind, data),
             None => self.expect_on_host(kind, data),
         }
-    }
-
-    /// Gives a new team its scratch on the GPUs, if they all reach each other.
-    pub(super) fn equip(&self) -> Result<()> {
-        let Some(devices) = &self.context().devices else { return Ok(()) };
-        let (members, lanes) = (self.members(), &devices.accelerator.lanes);
-        let Ok(blocks) = devices.most_blocks(&members) else { return Ok(()) };
-        let (session, areas) = (&mut self.turn()?.session, DeviceAreas::new(members.len(), blocks));
-        let scratch = lanes.allocate(areas.total, areas.cleared);
-        let terms = scratch.and_then(|scratch| Terms::new(self.lanes(), scratch, members.len()));
-        let offer = |terms: &Terms| [terms.block().offset() as u64, terms.words_offset() as u64, 0];
-        let offers =
-            self.agree(session, Kind::Allocate, terms.as_ref().map(offer).map_err(Error::clone));
-        let (offers, terms) = (offers?, terms?);
-
-        let offsets: Vec<usize> = offers.iter().map(|offer| offer[0] as usize).collect();
-        let words = members.iter().zip(&offers).map(|(&rank, offer)| (rank, offer[1] as usize));
-        let reach_words = |(rank, words)| terms.reach(self.lanes(), rank, words, self.timeout);
-        let made = words.clone().try_for_each(reach_words).and_then(|()| {
-            let (group, accelerator) = (self.group().clone(), devices.accelerator.clone());
-            // SAFETY: each member has offered such a scratch, and the lease below keeps ours.
-            let team =
-                unsafe { DeviceTeam::new(group, accelerator, (areas, &offsets), self.timeout) };
-            DeviceSession::new(Arc::new(team?), self.options())
-        });
-        let agreed = self.agree(
-            session,
-            Kind::Allocate,
-            made.as_ref().map(|_| [0; 3]).map_err(Error::clone),
-        );
-        // If the team failed, a peer may have heard from all, and may write to our scratch.
-        if agreed.is_err() && self.status().is_err() {
-            terms.quarantine();
-        }
-        agreed?;
-
-        let device = made?;
-        lanes.note_mapped(members.iter().copied(), terms.block());
-        // SAFETY: these are the members' words for this scratch, and we have reached them.
-        device
-            .team()
-            .seal(unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), words) });
-        self.shared.device.get_or_init(|| device.team().clone());
-        session.equip(devices.watchdog.watch(device));
-        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use super::agree::Words;
 pub fn form_group(
     lanes: &Arc<Lanes>,
     (members, me): (&[Rank], usize),
-    (areas, layout): (Areas, Layout),
+    (areas, layout): (Areas, &Layout),
     timeout: Duration,
     mut exchange: impl FnMut(Result<Words>) -> Result<Vec<Words>>,
 ) -> Result<Arc<Group>> {
@@ -122,7 +122,8 @@ impl Team {
         let me = me.ok_or_else(|| {
             self.refusal("a new team", "it is not one of the members; only they make this call")
         })?;
-        let shape = (Areas::for_team(members.len()), context.layout(members));
+        let layout = context.layout(members);
+        let shape = (Areas::for_team(&layout), &layout);
         let mut meeting = context.meet(members, occasion, self.timeout).ok_or_else(|| {
             self.refusal(
                 "a new team",

@@ -84,9 +84,10 @@ impl Context {
     }
 
     pub fn layout(&self, members: &[Rank]) -> Layout {
-        let domain = |rank: &Rank| self.domains[rank.index()];
-        let all_mapped = members.iter().all(|rank| domain(rank) == domain(&members[0]));
-        Layout { size: members.len(), all_mapped, ..*self.lobby.layout() }
+        Layout::new(
+            members.iter().map(|rank| self.domains[rank.index()]),
+            self.lobby.layout().crowded,
+        )
     }
 
     /// Starts the next attempt at `occasion`, unless another thread is making one.

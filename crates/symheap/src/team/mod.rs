@@ -4,6 +4,7 @@ mod agree;
 mod allocate;
 mod collectives;
 mod device;
+mod equip;
 mod form;
 mod grouped;
 mod lobby;
@@ -45,7 +46,7 @@ pub struct Team {
 
 struct Shared {
     group: Arc<Group>,
-    /// Unset if the team has no GPUs, or they do not reach each other.
+    /// Unset if the team has no GPUs, or too many.
     device: OnceLock<Arc<DeviceTeam>>,
     /// The same on all members, and different from that of any other team.
     id: u64,

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use symheap_core::{Deadline, Error, Fault, Rank, Result};
+use symheap_core::{Deadline, Error, Fault, MemoryKind, Rank, Result};
 use symheap_device::MOST_MEMBERS;
 use symheap_lanes::{DeviceLanes, Lanes};
-use symheap_ops::device::{Accelerator, Watchdog};
+use symheap_ops::device::{Accelerator, FarMemory, Watchdog};
+use symheap_ops::plan::Spread;
 use symheap_topology::{Place, Topology, assemble};
 
 use super::meeting::Meeting;
@@ -22,17 +23,19 @@ const USEFUL_BLOCKS: usize = 32;
 pub struct Offer {
     driver: String,
     is_named: bool,
+    names_link: bool,
     place: Place,
     multiprocessors: usize,
     blocks: Option<usize>,
 }
 
 impl Offer {
-    pub fn new(gpu: Option<&symheap_gpu::Gpu>, settings: &Settings) -> Self {
+    pub fn new(gpu: Option<&symheap_gpu::Gpu>, settings: &Settings, names_link: bool) -> Self {
         let device = gpu.map(symheap_gpu::Gpu::device);
         Self {
             driver: device.map_or("host", |device| device.vendor.name()).to_owned(),
             is_named: settings.driver != DriverChoice::Auto,
+            names_link,
             place: Place::here(device),
             multiprocessors: device.map_or(0, |device| device.multiprocessors),
             blocks: settings.blocks,
@@ -55,38 +58,45 @@ pub struct Devices {
     pub watchdog: Watchdog,
     pub gpu: Gpu,
     pub accelerator: Arc<Accelerator>,
-    descriptions: Vec<String>,
     most_blocks: Vec<usize>,
     /// Whose heap each rank has mapped.
     mapped: Vec<Vec<bool>>,
+    /// Each rank's. The ranks of one all map each other.
+    domains: Vec<usize>,
 }
 
 impl Devices {
     /// The most blocks that the collectives of `members` can take, or why they have none. The
     /// members agree on which.
     pub fn most_blocks(&self, members: &[Rank]) -> Result<usize> {
-        const REMEDY: &str = "use a smaller team, or host memory";
         if members.len() > MOST_MEMBERS {
             let what = format!("device memory in a team of {}", members.len());
-            let reason = format!("kernels take at most {MOST_MEMBERS} ranks; {REMEDY}");
+            let reason = format!(
+                "kernels take at most {MOST_MEMBERS} ranks; use a smaller team, or host memory"
+            );
             return Err(Error::Unavailable { what, reason });
         }
-        let mut pairs = members.iter().flat_map(|&from| members.iter().map(move |&to| (from, to)));
-        let Some((from, to)) = pairs.find(|(from, to)| !self.mapped[from.index()][to.index()])
-        else {
-            return Ok(members.iter().map(|it| self.most_blocks[it.index()]).min().unwrap_or(1));
-        };
-        let lanes = &self.accelerator.lanes;
-        let known = (from == lanes.heap().rank()).then(|| lanes.obstacle(to)).flatten();
-        let [ours, theirs] = [from, to].map(|rank| &self.descriptions[rank.index()]);
-        Err(Error::Unavailable {
-            what: format!("device memory between ranks {from} and {to}"),
-            reason: format!(
-                "{ours} cannot map {theirs}: {}; {REMEDY}",
-                known.unwrap_or("see `symheap topology`")
-            ),
-        })
+        Ok(members.iter().map(|it| self.most_blocks[it.index()]).min().unwrap_or(1))
     }
+
+    /// Which of `members` map each other's GPUs.
+    pub fn spread(&self, members: &[Rank]) -> Spread {
+        Spread::new(members.iter().map(|rank| self.domains[rank.index()])).through_scratch()
+    }
+}
+
+/// Puts each rank into the first domain whose ranks all map it and are mapped by it.
+fn domains(mapped: &[Vec<bool>]) -> Vec<usize> {
+    let mut domains: Vec<Vec<usize>> = Vec::new();
+    let settle = |rank: usize| {
+        let is_mutual = |&other: &usize| mapped[rank][other] && mapped[other][rank];
+        let found = domains.iter().position(|domain| domain.iter().all(is_mutual));
+        let home = found.unwrap_or(domains.len());
+        domains.resize(domains.len().max(home + 1), Vec::new());
+        domains[home].push(rank);
+        home
+    };
+    (0..mapped.len()).map(settle).collect()
 }
 
 /// Settles on one driver, and maps what can be mapped. `host_mapped` is whose host heap each maps,
@@ -111,12 +121,7 @@ pub fn connect(
     let places = offers.into_iter().map(|offer| offer.place).collect();
     let device_mapped = devices.as_ref().map_or(&[][..], |devices| &devices.mapped);
     let topology = assemble(places, [host_mapped, attached], device_mapped, host.link_name());
-    // Without peer access a host's GPUs could run no collective together.
-    let reaches_neighbours = |devices: &Devices| {
-        let mut pairs = host_mapped.iter().flatten().zip(devices.mapped.iter().flatten());
-        pairs.all(|(&is_near, &is_mapped)| is_mapped || !is_near)
-    };
-    Ok((devices.filter(|devices| is_named || reaches_neighbours(devices)), topology))
+    Ok((devices, topology))
 }
 
 /// `None` if a GPU has no room for a heap, and no rank insists on one.
@@ -142,8 +147,11 @@ fn map_heaps(
 
     let (mut lanes, own) = (opened?, &offers[rank.index()]);
     let obstacle = |peer: Rank| {
-        let is_apart =
-            !host.is_mapped(peer) && !own.place.may_share_fabric(&offers[peer.index()].place);
+        let theirs = &offers[peer.index()];
+        if own.names_link || theirs.names_link {
+            return Some("the link was named, and so carries all traffic".to_owned());
+        }
+        let is_apart = !host.is_mapped(peer) && !own.place.may_share_fabric(&theirs.place);
         is_apart.then(|| "they are in different fabric domains".to_owned())
     };
     let connected = lanes.connect(&cards, obstacle, Deadline::after(meeting.timeout));
@@ -170,12 +178,12 @@ fn map_heaps(
     let watchdog = heard.and_then(|()| Watchdog::start().map_err(|fault| fault.on(rank)));
     meeting.all_gather(watchdog.as_ref().map(drop).map_err(Error::clone), liveness)?;
 
-    let ranks_on_gpu = own.ranks_on_gpu(offers);
+    let (ranks_on_gpu, far) = (own.ranks_on_gpu(offers), FarMemory::new(MemoryKind::Host));
     Ok(Some(Devices {
         watchdog: watchdog?,
         gpu: Gpu::new(rank, gpu.clone()),
-        accelerator: Arc::new(Accelerator { gpu, lanes, ranks_on_gpu }),
-        descriptions,
+        accelerator: Arc::new(Accelerator { gpu, far, lanes, ranks_on_gpu }),
+        domains: domains(&mapped),
         most_blocks: offers.iter().map(|offer| offer.most_blocks(offers)).collect(),
         mapped,
     }))

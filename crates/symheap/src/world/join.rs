@@ -32,7 +32,10 @@ pub fn join(config: &Config) -> Result<Team> {
         Ok((open(config, &identity, &settings)?, drivers::open(rank, &settings)?, settings))
     });
     let card = opened.as_ref().map_err(Error::clone).map(|((lanes, network), gpu, settings)| {
-        ((lanes.card(network.carries_all), Cores::own()), Offer::new(gpu.as_deref(), settings))
+        (
+            (lanes.card(network.carries_all), Cores::own()),
+            Offer::new(gpu.as_deref(), settings, network.is_named),
+        )
     });
     let ((cards, cores), offers): ((Vec<_>, Vec<_>), Vec<_>) =
         meeting.all_gather(card, None)?.into_iter().unzip();
@@ -67,12 +70,12 @@ pub fn join(config: &Config) -> Result<Team> {
     network.start(&lanes, all_mapped, &mut |it| meeting.all_gather(it, Some(lanes.liveness())))?;
     let (devices, topology) =
         devices::connect(&mut meeting, &lanes, (gpu, &settings), offers, [&mapped, &attached])?;
-    let layout = Layout { size, all_mapped, crowded: crowded.contains(&true) };
+    let layout = Layout::new(domains.iter().copied(), crowded.contains(&true));
     let mut form = |areas| {
         let exchange = |mine| meeting.all_gather(mine, Some(lanes.liveness()));
-        form_group(&lanes, (&everyone, rank.index()), (areas, layout), timeout, exchange)
+        form_group(&lanes, (&everyone, rank.index()), (areas, &layout), timeout, exchange)
     };
-    let (lobby, group) = (form(Areas::for_short_messages(size))?, form(Areas::for_team(size))?);
+    let (lobby, group) = (form(Areas::for_short_messages(size))?, form(Areas::for_team(&layout))?);
     let options = Options {
         isa: settings.isa,
         threads: settings.threads.unwrap_or(share.threads),

@@ -52,6 +52,8 @@ pub struct Network {
     pub link: Option<Arc<dyn Link>>,
     /// Whether the link carries all of this rank's traffic.
     pub carries_all: bool,
+    /// Whether that is the user's choice, which holds for device memory too.
+    pub is_named: bool,
     tcp: Option<Tcp>,
 }
 
@@ -67,6 +69,7 @@ impl Network {
         Ok(Self {
             link: config.hooks.link.clone().or_else(|| tcp.as_ref().map(Tcp::link)),
             carries_all: choice != LinkChoice::Auto || config.hooks.link_only,
+            is_named: choice != LinkChoice::Auto,
             tcp,
         })
     }

@@ -1,0 +1,84 @@
+//! Gives a new team its scratch on the GPUs.
+
+use std::sync::Arc;
+
+use symheap_core::{Error, Result};
+use symheap_heap::Block;
+use symheap_lanes::{Lease, Terms};
+use symheap_ops::device::{DeviceAreas, DeviceSession, DeviceTeam, Far, FarAreas};
+use symheap_ops::{Kind, Session};
+
+use super::Team;
+
+/// A block that each member has offered the others.
+struct Shares {
+    terms: Terms,
+    /// Of each member's block.
+    offsets: Vec<usize>,
+    /// Of the words of each member's terms.
+    words: Vec<usize>,
+}
+
+impl Team {
+    /// Does nothing if the team has no GPUs, or too many.
+    pub(super) fn equip(&self) -> Result<()> {
+        let Some(devices) = &self.context().devices else { return Ok(()) };
+        let (members, accelerator) = (self.members(), &devices.accelerator);
+        let Ok(blocks) = devices.most_blocks(&members) else { return Ok(()) };
+        let spread = devices.spread(&members);
+        let blocks = if spread.has_links() { blocks.min(FarAreas::MOST_LANES) } else { blocks };
+        let (session, areas) = (&mut self.turn()?.session, DeviceAreas::new(members.len(), blocks));
+        let near = self.offer(session, accelerator.lanes.allocate(areas.total, areas.cleared))?;
+        let far_areas = FarAreas::new(members.len(), &areas);
+        let far = spread.has_links().then(|| accelerator.allocate_far(far_areas.total));
+        let far = far.map(|block| self.offer(session, block)).transpose()?;
+
+        let make = || {
+            [&near].into_iter().chain(&far).try_for_each(|shares| self.reach_words(shares))?;
+            let (group, helpers) = (self.group().clone(), (&**accelerator, &devices.watchdog));
+            // SAFETY: each member has offered such scratch, and the leases below keep ours.
+            let team = unsafe {
+                let far =
+                    far.as_ref().map(|it| Far::new(helpers, (far_areas, &it.offsets), group.me()));
+                let far = far.transpose().map_err(|fault| fault.on(self.lanes().rank()))?;
+                let near = (areas, &near.offsets[..]);
+                DeviceTeam::new(group, accelerator.clone(), near, (spread, far), self.timeout)
+            };
+            DeviceSession::new(Arc::new(team?), self.options())
+        };
+        let made = make();
+        let outcome = made.as_ref().map(|_| [0; 3]).map_err(Error::clone);
+        let agreed = self.agree(session, Kind::Allocate, outcome);
+        // If the team failed, a peer may have heard from all, and may write to our scratch.
+        if agreed.is_err() && self.status().is_err() {
+            [&near].into_iter().chain(&far).for_each(|shares| shares.terms.quarantine());
+        }
+        agreed?;
+
+        let device = made?;
+        accelerator.lanes.note_mapped(device.team().near_ranks(), near.terms.block());
+        let lease = |Shares { terms, words, .. }| {
+            let words = members.iter().copied().zip(words);
+            // SAFETY: these are the members' words for this scratch, and we have reached them.
+            unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), words) }
+        };
+        device.team().seal(lease(near), far.map(lease));
+        self.shared.device.get_or_init(|| device.team().clone());
+        session.equip(devices.watchdog.watch(device));
+        Ok(())
+    }
+
+    fn offer(&self, session: &mut Session, block: Result<Block>) -> Result<Shares> {
+        let terms = block.and_then(|block| Terms::new(self.lanes(), block, self.size()));
+        let offer = |terms: &Terms| [terms.block().offset() as u64, terms.words_offset() as u64, 0];
+        let offers =
+            self.agree(session, Kind::Allocate, terms.as_ref().map(offer).map_err(Error::clone))?;
+        let (offsets, words) = offers.iter().map(|it| (it[0] as usize, it[1] as usize)).unzip();
+        Ok(Shares { terms: terms?, offsets, words })
+    }
+
+    fn reach_words(&self, Shares { terms, words, .. }: &Shares) -> Result<()> {
+        let mut members = self.members().into_iter().zip(words);
+        members.try_for_each(|(rank, &words)| terms.reach(self.lanes(), rank, words, self.timeout))
+    }
+}

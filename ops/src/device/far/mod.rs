@@ -1,0 +1,101 @@
+//! What a team needs for its *far* members, whose GPUs its kernels cannot map.
+//!
+//! Kernels write what is meant for those to *far memory*, which a link reaches, and ask for it to be
+//! sent through a ring. The proxy's thread posts their requests.
+
+mod areas;
+mod memory;
+mod proxy;
+mod ring;
+
+use std::sync::{Mutex, OnceLock};
+use std::thread::Thread;
+
+use symheap_core::{Fault, Remote, Span, lock};
+use symheap_lanes::Lease;
+
+use super::{Accelerator, DeviceTeam, Watchdog};
+
+pub use areas::FarAreas;
+pub use memory::FarMemory;
+pub(super) use proxy::Proxy;
+use ring::Ring;
+
+/// A team's scratch in far memory, and its ring.
+pub struct Far {
+    pub(super) areas: FarAreas,
+    /// Where kernels find our scratch.
+    pub(super) address: usize,
+    /// Of each member's scratch.
+    pub(super) keys: Vec<Remote>,
+    /// Where kernels find the ring.
+    pub(super) slots: usize,
+    ring: Mutex<Ring>,
+    proxy: Thread,
+    pub(super) lease: OnceLock<Lease>,
+}
+
+impl Far {
+    /// # Safety
+    /// `offsets` are those of the members' scratch in far memory, each laid out by `areas` and
+    /// cleared. Ours, number `me`, stays allocated for as long as this is used.
+    pub unsafe fn new(
+        (accelerator, watchdog): (&Accelerator, &Watchdog),
+        (areas, offsets): (FarAreas, &[usize]),
+        me: usize,
+    ) -> Result<Self, Fault> {
+        let heap = accelerator.far_heap();
+        let own = Span { address: heap.base() + offsets[me], bytes: areas.total };
+        let key = |&offset| Remote::in_heap(heap.driver().memory_kind(), offset);
+        let ring = Ring::new(&accelerator.gpu)?;
+        Ok(Self {
+            areas,
+            // SAFETY: passed on to the caller.
+            address: unsafe { accelerator.far_address(own) }?,
+            keys: offsets.iter().map(key).collect(),
+            slots: ring.slots(),
+            ring: Mutex::new(ring),
+            proxy: watchdog.proxy().start()?,
+            lease: OnceLock::new(),
+        })
+    }
+}
+
+impl DeviceTeam {
+    /// Whether only a link reaches `member`'s GPU.
+    #[inline]
+    pub fn is_far(&self, member: usize) -> bool {
+        !self.spread.is_near(self.group.me() as u32, member as u32)
+    }
+
+    /// Posts the requests that kernels have left, and says whether there were any. It never calls
+    /// the driver.
+    pub(super) fn forward(&self) -> bool {
+        self.far.as_ref().is_some_and(|far| lock(&far.ring).forward(self))
+    }
+
+    /// Says that a kernel which may need the proxy has been queued.
+    #[inline]
+    pub(super) fn wake_proxy(&self) {
+        self.far.iter().for_each(|far| far.proxy.unpark());
+    }
+
+    /// Keeps our scratch in far memory from being reused.
+    pub(super) fn quarantine_far(&self) {
+        if let Some(Far { areas, keys, .. }) = &self.far {
+            let heap = self.accelerator().far_heap();
+            let address = heap.base() + keys[self.group.me()].offset;
+            heap.quarantine(Span { address, bytes: areas.total });
+        }
+    }
+}
+
+impl Drop for DeviceTeam {
+    fn drop(&mut self) {
+        let is_ours = self.lanes().heap().check_not_forked().is_ok();
+        // An answer may come after its sender has let go of our scratch.
+        if self.far.as_ref().is_some_and(|far| is_ours && lock(&far.ring).awaits_answers(self)) {
+            self.quarantine_far();
+        }
+    }
+}
