@@ -15,6 +15,7 @@ The exit status is 1 if any check fails. With --json the closing count goes to s
 
 Examples:
   symheap check -n 4
+  symheap check -n 4 --only all-reduce,matmul
   symheap run -n 8 symheap check --json";
 
 #[derive(clap::Args)]
@@ -23,20 +24,38 @@ pub struct Args {
     #[command(flatten)]
     ranks: Ranks,
 
+    /// Run only the checks whose names contain one of these texts
+    #[arg(long, value_name = "TEXT", value_delimiter = ',', value_parser = part_of_a_name)]
+    only: Vec<String>,
+
     /// Print one JSON object a line: name, ranks, passed, cases, failures, first_failure, seconds
     #[arg(long)]
     json: bool,
 }
 
 pub fn main(args: &Args, invocation: &Invocation) -> Result<u8, Stop> {
-    args.ranks.run(invocation, |_| Ok(()), |world| run(world, args.json))
+    let is_wanted =
+        |name: &&str| args.only.is_empty() || args.only.iter().any(|part| contains(name, part));
+    let wanted = Vec::from_iter(check::names().filter(is_wanted));
+    args.ranks.run(invocation, |_| Ok(()), |world| run(world, &wanted, args.json))
 }
 
-fn run(world: &World, as_json: bool) -> Result<u8, Stop> {
+fn contains(name: &str, part: &str) -> bool {
+    name.to_lowercase().contains(&part.trim().to_lowercase())
+}
+
+fn part_of_a_name(text: &str) -> Result<String, String> {
+    match !text.trim().is_empty() && check::names().any(|name| contains(name, text)) {
+        true => Ok(text.to_owned()),
+        false => Err(format!("the checks are: {}", Vec::from_iter(check::names()).join(", "))),
+    }
+}
+
+fn run(world: &World, wanted: &[&str], as_json: bool) -> Result<u8, Stop> {
     let is_printer = world.rank() == 0;
-    let progress = Progress::new(check::COUNT, is_printer);
+    let progress = Progress::new(wanted.len(), is_printer);
     let mut printed = Ok(());
-    let outcomes = check::run(world, &mut |outcome| {
+    let outcomes = check::run_some(world, wanted, &mut |outcome| {
         if is_printer && printed.is_ok() {
             printed = progress.finish_step(|| match as_json {
                 true => print_json(&object(outcome, world.size())),

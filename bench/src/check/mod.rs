@@ -75,6 +75,11 @@ const CHECKS: &[(&str, Check)] = &[
 /// The number of outcomes that [`run`] gives.
 pub const COUNT: usize = CHECKS.len();
 
+/// The checks' names, in order.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    CHECKS.iter().map(|&(name, _)| name)
+}
+
 /// How one check went. It is the same on all ranks.
 #[derive(Clone, Debug, Serialize)]
 pub struct Outcome {
@@ -97,10 +102,22 @@ pub struct Outcome {
 /// # Errors
 /// If the ranks cannot tell each other what they found, as when one has died.
 pub fn run(world: &World, report: &mut dyn FnMut(&Outcome)) -> Result<Vec<Outcome>> {
+    run_some(world, &Vec::from_iter(names()), report)
+}
+
+/// As [`run`], for the checks that are `wanted`. Each has the same cases as there.
+///
+/// # Errors
+/// As for [`run`].
+pub fn run_some(
+    world: &World,
+    wanted: &[&str],
+    report: &mut dyn FnMut(&Outcome),
+) -> Result<Vec<Outcome>> {
     // A rank that has ended a check must outwait one that is still timing out in it.
     let jury = world.subset(0..world.size())?.with_timeout(world.timeout().saturating_mul(2));
     let mut outcomes = Vec::with_capacity(COUNT);
-    for (seed, (name, check)) in (0..).zip(CHECKS) {
+    for (seed, (name, check)) in (0..).zip(CHECKS).filter(|(_, (name, _))| wanted.contains(name)) {
         let (start, mut tally) = (Instant::now(), Tally::default());
         // The probe takes its team with it, which frees the ranks that wait for one that gave up.
         let ended = Probe::new(world, seed, &mut tally).and_then(|mut probe| check(&mut probe));

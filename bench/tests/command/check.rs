@@ -41,3 +41,10 @@ fn under_a_launcher_json_has_each_outcome_once() {
     assert_eq!(outcomes.len(), COUNT);
     assert!(outcomes.iter().all(|it| it["ranks"] == 2 && it["passed"] == true), "{outcomes:#?}");
 }
+
+#[test]
+fn only_runs_the_checks_that_are_asked_for() {
+    let outcomes = succeed("check --json --only Barrier,ALONG,splits").json();
+    let names: Vec<_> = outcomes.iter().map(|outcome| &outcome["name"]).collect();
+    assert_eq!(names, ["barrier", "splits", "all-gather-matmul along K"]);
+}
