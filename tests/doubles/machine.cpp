@@ -133,7 +133,7 @@ Machine describe(Vendor vendor) {
     int count = number_setting("GPUS").value_or(8);
     for (int index = 0; index < count; ++index) {
         Uuid uuid = uuid_of(vendor, machine.host, index);
-        machine.gpus.push_back({index, uuid, index / 8, 0x1b + 0x20 * (index % 8), 0});
+        machine.gpus.push_back({index, uuid, index / 8, pci_bus_of_gpu(index), 0});
         machine.visible.push_back(index);
     }
     apply_masks(machine);

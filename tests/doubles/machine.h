@@ -28,6 +28,8 @@ struct PhysicalGpu {
     std::string pci() const;  // 0000:3b:00.0
 };
 
+constexpr int pci_bus_of_gpu(int index) { return 0x1b + 0x20 * (index % 8); }
+
 struct Machine {
     Vendor vendor;
     std::vector<PhysicalGpu> gpus;  // What management libraries see.

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <fstream>
 
+#include "areas.h"
 #include "model/memory.h"
 #include "model/streams.h"
 
@@ -21,27 +22,6 @@ struct Registration {
 };
 
 auto& registrations = lasting<std::map<Address, Registration>>();
-
-// A line of /proc/self/maps.
-struct Area {
-    Address start = 0, end = 0;
-    size_t offset = 0;
-    ino_t inode = 0;
-    bool is_shared_memfd = false;
-};
-
-Area area_at(Address address) {
-    std::ifstream maps("/proc/self/maps");
-    for (std::string line; std::getline(maps, line);) {
-        Area area;
-        char rights[5] = {};
-        std::sscanf(line.c_str(), "%zx-%zx %4s %zx %*s %lu", &area.start, &area.end, rights,
-                    &area.offset, &area.inode);
-        area.is_shared_memfd = rights[3] == 's' && line.find("/memfd:") != line.npos;
-        if (address >= area.start && address < area.end) return area;
-    }
-    return {};
-}
 
 std::vector<std::string> matches(const std::string& pattern) {
     glob_t found{};
@@ -109,7 +89,7 @@ void register_host_memory(Address start, size_t bytes, unsigned flags) {
     std::vector<std::shared_ptr<Memory>> pieces;
     for (Address at = start; at < start + bytes; at += pieces.back()->bytes) {
         Area area = area_at(at);
-        require(area.is_shared_memfd, "the double registers only shared mappings of a memfd");
+        require(area.is_shared && area.is_memfd, "the double registers only shared memfds");
         Memory& memory = *pieces.emplace_back(std::make_shared<Memory>());
         memory.kind = MemoryKind::pinned;
         memory.descriptor = open_file_of(area);
@@ -129,7 +109,7 @@ void unregister_host_memory(Address start) {
     wait_for_device(context);
     if (!registrations.count(start)) misuse(not_registered, hex(start) + " starts no registration");
     remove(start);
-    require(area_at(start).is_shared_memfd, "the memory was unmapped while it was registered");
+    require(area_at(start).is_memfd, "the memory was unmapped while it was registered");
 }
 
 Address registered_device_address(Address host) {
