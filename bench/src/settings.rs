@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use symheap::{Config, DriverChoice, LinkChoice};
+use symheap::{Config, DriverChoice, LinkChoice, QpType};
 use symheap_core::parse_seconds;
 
 #[derive(Args, Clone, Copy, Default)]
@@ -16,6 +16,10 @@ pub struct Settings {
     /// What carries all traffic: auto, tcp, verbs or ibgda [default: SYMHEAP_LINK, or auto]
     #[arg(long, global = true, value_name = "NAME")]
     pub link: Option<LinkChoice>,
+
+    /// How verbs makes queue pairs: auto, standard or mlx5dv [default: SYMHEAP_QP_TYPE, or auto]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub qp_type: Option<QpType>,
 
     /// The GPU of every rank, among the visible ones [default: SYMHEAP_DEVICE, or one for each]
     #[arg(long, global = true, value_name = "ORDINAL")]
@@ -35,6 +39,7 @@ impl Settings {
     pub fn config(self) -> Config {
         let config = self.driver.into_iter().fold(Config::new(), Config::driver);
         let config = self.link.into_iter().fold(config, Config::link);
+        let config = self.qp_type.into_iter().fold(config, Config::qp_type);
         let config = self.device.into_iter().fold(config, Config::device);
         let config = self.blocks.into_iter().fold(config, Config::blocks);
         self.timeout.into_iter().fold(config, Config::timeout)
@@ -51,6 +56,7 @@ impl Settings {
         let variables = [
             ("SYMHEAP_DRIVER", self.driver.map(|driver| driver.to_string())),
             ("SYMHEAP_LINK", self.link.map(|link| link.to_string())),
+            ("SYMHEAP_QP_TYPE", self.qp_type.map(|qp_type| qp_type.to_string())),
             ("SYMHEAP_DEVICE", self.device.map(|device| device.to_string())),
             ("SYMHEAP_BLOCKS", self.blocks.map(|blocks| blocks.to_string())),
             ("SYMHEAP_TIMEOUT", self.timeout.map(|timeout| timeout.as_secs_f64().to_string())),

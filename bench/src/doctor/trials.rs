@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::process::Stdio;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use symheap::{Config, DriverChoice, Error, LinkChoice, Simd, World};
+use symheap::{Config, DriverChoice, Error, LinkChoice, QpType, Simd, World};
 use symheap_gpu::Device;
 
 use super::{Finding, Kind};
@@ -17,7 +18,7 @@ const TIMEOUT_SECONDS: u64 = 30;
 type Override = fn(Config) -> Config;
 
 /// The variables that the library reads.
-const VARIABLES: [(&str, Override); 11] = [
+const VARIABLES: &[(&str, Override)] = &[
     ("SYMHEAP_DRIVER", |config| config.driver(DriverChoice::Host)),
     ("SYMHEAP_DEVICE", |config| config.device(0)),
     ("SYMHEAP_BLOCKS", |config| config.blocks(1)),
@@ -29,6 +30,12 @@ const VARIABLES: [(&str, Override); 11] = [
     ("SYMHEAP_TCP_INTERFACE", |config| config.tcp_interface("lo")),
     ("SYMHEAP_TCP_ADDRESS", |config| config.tcp_address([127, 0, 0, 1].into())),
     ("SYMHEAP_TCP_PORTS", |config| config.tcp_ports(0..=0)),
+    ("SYMHEAP_QP_TYPE", |config| config.qp_type(QpType::Auto)),
+    ("SYMHEAP_RDMA_NICS", |config| config.rdma_nics(&[])),
+    ("SYMHEAP_RDMA_GID_INDEX", |config| config.rdma_gid_index(None)),
+    ("SYMHEAP_RDMA_TRAFFIC_CLASS", |config| config.rdma_traffic_class(0)),
+    ("SYMHEAP_RDMA_SERVICE_LEVEL", |config| config.rdma_service_level(0)),
+    ("SYMHEAP_RDMA_PARTITION_KEY", |config| config.rdma_partition_key(None)),
 ];
 
 /// Those that cannot be wrong, and those of the launcher and of the peer benchmarks.
@@ -81,15 +88,33 @@ pub fn on_gpu(device: &Device) -> Result<World, String> {
 }
 
 pub fn links() -> impl Iterator<Item = Finding> {
-    LinkChoice::ALL.iter().map(|&choice| {
+    let between_hosts = if has_verbs() { "verbs, or tcp if some rank lacks it" } else { "tcp" };
+    LinkChoice::ALL.iter().map(move |&choice| {
         let detail = join(isolated(None).link(choice)).map(|world| match choice {
-            LinkChoice::Auto => {
-                format!("picks {}, since ranks that share memory need no link", world.link())
+            LinkChoice::Auto => format!(
+                "picks {}, since ranks that share memory need no link; between hosts, \
+                 {between_hosts}",
+                world.link()
+            ),
+            LinkChoice::Verbs => {
+                let ports = symheap_verbs::survey(&Default::default()).unwrap_or_default();
+                let ports: Vec<_> = ports.iter().map(symheap_verbs::Port::describe).collect();
+                format!("a world of one joined with it, and found {}", ports.join(", "))
             }
             _ => "a world of one joined with it".to_owned(),
         });
         Finding::new(Kind::Link, choice, detail)
     })
+}
+
+fn has_verbs() -> bool {
+    static HAS_VERBS: LazyLock<bool> =
+        LazyLock::new(|| join(isolated(None).link(LinkChoice::Verbs)).is_ok());
+    *HAS_VERBS
+}
+
+fn concerns_verbs(setting: &str) -> bool {
+    setting.starts_with("SYMHEAP_RDMA_") || ["SYMHEAP_QP_TYPE", "--qp-type"].contains(&setting)
 }
 
 /// Whether two processes can map each other's heaps, which a world of one does not show.
@@ -132,6 +157,7 @@ pub fn settings(flags: Settings) -> Vec<Finding> {
         let isolated = |heeded| match name {
             // The host driver would ignore these.
             "SYMHEAP_DEVICE" | "--device" => isolated(heeded).driver(driver_in_use(flags)),
+            _ if concerns_verbs(name) && has_verbs() => isolated(heeded).link(LinkChoice::Verbs),
             _ => isolated(heeded),
         };
         // A failure that happens without the setting is not the setting's.
@@ -152,10 +178,12 @@ pub fn settings(flags: Settings) -> Vec<Finding> {
             Finding::new(Kind::Setting, name, Ok(detail.to_owned()))
         });
     }
-    let Settings { driver, link, device, blocks, timeout: _ } = flags;
+    let Settings { driver, link, qp_type, device, blocks, timeout: _ } = flags;
     findings
         .extend(driver.map(|it| judge("--driver", it.to_string(), &|config| config.driver(it))));
     findings.extend(link.map(|it| judge("--link", it.to_string(), &|config| config.link(it))));
+    findings
+        .extend(qp_type.map(|it| judge("--qp-type", it.to_string(), &|config| config.qp_type(it))));
     findings
         .extend(device.map(|it| judge("--device", it.to_string(), &|config| config.device(it))));
     findings

@@ -1,6 +1,19 @@
 use std::time::Duration;
 
-use crate::{Driver, Fault, Rank, Remote, Span};
+use crate::{Driver, Fault, Rank, Remote, Span, named_enum};
+
+named_enum! {
+    /// How the verbs link makes its queue pairs.
+    #[non_exhaustive]
+    pub enum QpType as "queue-pair type" {
+        /// `Mlx5dv` on each NIC that has it, and `Standard` on the others.
+        Auto = "auto",
+        /// With libibverbs alone. A tensor has a key for each of its allocations.
+        Standard = "standard",
+        /// With libmlx5, on NVIDIA's NICs. A tensor has one key, whatever it spans.
+        Mlx5dv = "mlx5dv",
+    }
+}
 
 /// The width of an atomic operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,8 +153,15 @@ pub unsafe trait Link: Send + Sync {
         Ok(false)
     }
 
-    /// Undoes the `register` of the region that starts at `at`.
+    /// Undoes the `register` of the region that starts at `at`, and forgets the keys of peers'
+    /// regions, so that their numbers can be used again.
     fn withdraw(&self, _at: Remote) {}
+
+    /// Whether its atomics are atomic only among themselves, and not against the CPU's. It then
+    /// takes requests for any rank, this one and those that are mapped too.
+    fn has_own_atomics(&self) -> bool {
+        false
+    }
 
     /// Starts a request. The link may hold it for a moment, to send it together with the next.
     ///

@@ -161,10 +161,12 @@ impl Heap {
         }
         if let Some(link) = self.link.as_ref().filter(|_| end > state.exposed) {
             let at = Remote::in_heap(driver.memory_kind(), state.exposed);
-            let span = self.reservation.span(at.offset, backed - at.offset)?;
+            // A larger chunk may be left from an allocation for which the link had no room.
+            let reach = end.max(at.offset + GROWTH).next_multiple_of(driver.granularity());
+            let span = self.reservation.span(at.offset, reach.min(backed) - at.offset)?;
             // SAFETY: chunks stay mapped while the heap lives, and whoever closes the link holds it.
             unsafe { link.expose(at, span) }?;
-            state.exposed = backed;
+            state.exposed += span.bytes;
         }
         if let Some(catalogue) = &self.catalogue {
             for (range, chunk) in state.chunks.iter().filter(|it| it.0.start >= state.exposed) {

@@ -14,7 +14,7 @@ use symheap_lanes::Attach;
 use symheap_ops::plan::Plan;
 use symheap_simd::{Isa, Simd};
 
-use crate::world::TcpConfig;
+use crate::world::{RdmaConfig, TcpConfig};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -70,6 +70,7 @@ pub struct Config {
     driver: Option<DriverChoice>,
     pub(crate) link: Option<LinkChoice>,
     pub(crate) tcp: TcpConfig,
+    pub(crate) rdma: RdmaConfig,
     timeout: Option<Duration>,
     heap_limit: Option<usize>,
     threads: Option<usize>,
@@ -340,6 +341,7 @@ impl fmt::Debug for Config {
             .field("driver", &self.driver)
             .field("link", &self.link)
             .field("tcp", &self.tcp)
+            .field("rdma", &self.rdma)
             .field("timeout", &self.timeout)
             .field("heap_limit", &self.heap_limit)
             .field("threads", &self.threads)

@@ -15,6 +15,7 @@ mod topology;
 
 pub use device::DeviceInfo;
 pub use domain::Domain;
+pub use numa::of_this_thread as node_of_this_thread;
 pub use place::Place;
 pub use symheap_lanes::Lane;
 pub use topology::{Location, Topology, assemble};

@@ -10,6 +10,7 @@ mod headroom;
 mod pages;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use symheap_core::{Chunk, Driver, Fault, Handle, MemoryKind, Span, copy_shared};
 
@@ -20,12 +21,39 @@ pub use headroom::available as available_memory;
 /// Shared memory of this host.
 pub struct HostDriver {
     file: Arc<MemoryFile>,
+    /// The address up to which a NIC holds the pages of this driver's heap.
+    pinned_until: AtomicUsize,
 }
 
 impl HostDriver {
     /// A driver with an empty memory file.
     pub fn new() -> Result<Self, Fault> {
-        Ok(Self { file: Arc::new(MemoryFile::new()?) })
+        Ok(Self { file: Arc::new(MemoryFile::new()?), pinned_until: AtomicUsize::new(0) })
+    }
+
+    /// Commits `span`, and has a NIC pin it by `register`. Left to itself, that would commit the
+    /// pages whether or not the host has room. After an error they are free again.
+    ///
+    /// # Safety
+    /// As for [`Driver::clear`], and `span` follows what is pinned already.
+    pub unsafe fn commit_and_pin(
+        &self,
+        span: Span,
+        register: impl FnOnce() -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            pages::clear(span)?;
+            register().inspect_err(|_| pages::discard(span))?;
+        }
+        self.note_pinned(span);
+        Ok(())
+    }
+
+    /// Says that a NIC holds the pages up to the end of `span`. They are never discarded after
+    /// that, since the NIC would go on using the old ones.
+    pub fn note_pinned(&self, span: Span) {
+        self.pinned_until.fetch_max(span.address + span.bytes, Ordering::Release);
     }
 }
 
@@ -81,8 +109,13 @@ unsafe impl Driver for HostDriver {
     }
 
     unsafe fn clear(&self, span: Span) -> Result<(), Fault> {
+        let pinned = self.pinned_until.load(Ordering::Acquire).saturating_sub(span.address);
+        let pinned = pinned.min(span.bytes);
         // SAFETY: the caller says that `span` is mapped and otherwise unused.
-        unsafe { pages::clear(span) }
+        unsafe {
+            (span.address as *mut u8).write_bytes(0, pinned);
+            pages::clear(Span { address: span.address + pinned, bytes: span.bytes - pinned })
+        }
     }
 
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<(), Fault> {

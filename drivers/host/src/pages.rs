@@ -114,7 +114,7 @@ unsafe fn prefer_huge_pages(span: Span) {
 ///
 /// # Safety
 /// As for [`clear`].
-unsafe fn discard(span: Span) {
+pub unsafe fn discard(span: Span) {
     let first = span.address.next_multiple_of(HUGE_PAGE);
     let bytes = ((span.address + span.bytes) / HUGE_PAGE * HUGE_PAGE).saturating_sub(first);
     // SAFETY: the range is part of the caller's span. If this fails, the pages merely stay.

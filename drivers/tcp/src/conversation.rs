@@ -188,6 +188,7 @@ impl Conversation {
             }
             Frame::Signal { offset, value } => {
                 exposed.update(offset, Word::Eight, AtomicOp::Swap(value)).ok_or(OUTSIDE)?;
+                exposed.listener.get().into_iter().for_each(|listener| listener(offset));
                 self.performed += 1;
             }
             Frame::Get { offset, bytes, is_lent } => {

@@ -1,5 +1,6 @@
 //! The memory that peers may reach. Each of their requests is checked here.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -10,6 +11,8 @@ use symheap_core::{AtomicOp, Fault, Remote, Span, Word};
 pub struct Exposed {
     base: AtomicUsize,
     bytes: AtomicUsize,
+    /// Hears of each signal.
+    pub listener: OnceLock<Box<dyn Fn(usize) + Send + Sync>>,
 }
 
 impl Exposed {

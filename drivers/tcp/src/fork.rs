@@ -43,10 +43,12 @@ extern "C" fn in_child() {
 pub struct Generation(u64);
 
 impl Generation {
+    /// That of this process. Forks count from when the first link listens.
     pub fn current() -> Self {
         Self(FORKS.load(Relaxed))
     }
 
+    /// False in a fork.
     #[inline]
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Relaxed)

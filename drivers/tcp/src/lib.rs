@@ -26,11 +26,11 @@ use symheap_core::{Context, Ending, Fault, Link, Rank, Remote, Request, Span, Ti
 
 use crate::engine::Engine;
 use crate::exposed::Exposed;
-use crate::fork::Generation;
 use crate::place::Contact;
 use crate::socket::Socket;
 use crate::wire::LastWord;
 
+pub use fork::Generation;
 pub use place::{Place, interface_address};
 
 /// One rank's end of the link. It has no socket and no thread until it [listens](Self::listen).
@@ -55,6 +55,12 @@ impl TcpLink {
         let (listener, contact) = place.listen()?;
         *lock(&self.listening) = Some((listener, contact, place.clone()));
         Ok(())
+    }
+
+    /// Has `listener` called with the offset of each word that a peer has signalled. It must not
+    /// use the link. Only the first listener counts.
+    pub fn on_signal(&self, listener: impl Fn(usize) + Send + Sync + 'static) {
+        self.exposed.listener.get_or_init(|| Box::new(listener));
     }
 
     /// Starts to connect to `peer`, and says whether that is done.

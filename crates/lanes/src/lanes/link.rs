@@ -2,14 +2,53 @@
 
 use std::time::Duration;
 
-use symheap_core::{Ending, Error, Link, Rank, Result, Ticket};
+use symheap_core::{Deadline, Ending, Error, Link, Rank, Request, Result, Ticket};
 
 use super::Lanes;
+
+/// A NIC answers within microseconds, unless a handshake must come first.
+const SPIN_FOR: Duration = Duration::from_micros(50);
+const NAP: Duration = Duration::from_millis(1);
 
 impl Lanes {
     #[inline]
     fn link(&self) -> Option<&dyn Link> {
         self.linked.as_ref().map(|linked| &*linked.link)
+    }
+
+    /// As [`Self::post`], for memory that both mapped and linked ranks may change.
+    ///
+    /// A NIC's atomics may not be atomic against the CPU's. Then those of mapped ranks, and the
+    /// owner's, take the link too. They are complete on return, since no link could keep them in
+    /// order with the stores that follow.
+    ///
+    /// # Safety
+    /// As for [`Self::post`].
+    #[inline]
+    pub unsafe fn post_contended(
+        &self,
+        peer: Rank,
+        request: Request,
+        timeout: Duration,
+    ) -> Result<Option<Ticket>> {
+        let is_mapped_atomic = matches!(request, Request::Atomic { .. }) && self.is_mapped(peer);
+        let Some(link) = self.link().filter(|link| is_mapped_atomic && link.has_own_atomics())
+        else {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.post(peer, request, timeout) };
+        };
+        let (deadline, spin) = (Deadline::after(timeout), Deadline::after(SPIN_FOR));
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        // SAFETY: we return only once the request has completed, or the peer is down or cut.
+        let ticket = unsafe { link.post(peer, request) }.map_err(|it| self.blame(peer, it))?;
+        while !self.is_complete(peer, ticket)? {
+            if deadline.has_passed() {
+                self.recall(peer, ticket);
+                return Err(deadline.error(self.rank(), "an atomic", vec![peer]));
+            }
+            link.progress(if spin.has_passed() { NAP } else { Duration::ZERO });
+        }
+        Ok(None)
     }
 
     /// See [`Link::is_released`].

@@ -265,8 +265,15 @@ impl Team {
         member: usize,
         request: Request,
     ) -> Result<Option<InFlight>> {
+        let (lanes, peer) = (self.lanes(), self.group().rank_of(member));
         // SAFETY: passed on to the caller.
-        match unsafe { self.lanes().post(self.group().rank_of(member), request, self.timeout()) } {
+        let posted = unsafe {
+            match self.group().layout().all_mapped {
+                true => lanes.post(peer, request, self.timeout()),
+                false => lanes.post_contended(peer, request, self.timeout()),
+            }
+        };
+        match posted {
             Ok(ticket) => Ok(ticket.map(|ticket| InFlight { operation, member, ticket })),
             Err(error) => Err(self.recall(member, error)),
         }

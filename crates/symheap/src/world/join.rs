@@ -67,7 +67,7 @@ pub fn join(config: &Config) -> Result<Team> {
 
     let everyone: Vec<Rank> = (0..size).map(Rank::new).collect();
     let all_mapped = domains.iter().all(|&domain| domain == domains[0]);
-    network.start(&lanes, all_mapped, &mut |it| meeting.all_gather(it, Some(lanes.liveness())))?;
+    network.start((&mut meeting, &lanes), all_mapped, gpu.as_deref())?;
     let (devices, topology) =
         devices::connect(&mut meeting, &lanes, (gpu, &settings), offers, [&mapped, &attached])?;
     let layout = Layout::new(domains.iter().copied(), crowded.contains(&true));
@@ -87,15 +87,15 @@ pub fn join(config: &Config) -> Result<Team> {
 }
 
 fn open(config: &Config, identity: &Identity, settings: &Settings) -> Result<(Lanes, Network)> {
-    let network = Network::new(config, identity.rank, config.landmark())?;
-    let driver = HostDriver::new().map_err(|fault| fault.on(identity.rank))?;
+    let driver = Arc::new(HostDriver::new().map_err(|fault| fault.on(identity.rank))?);
+    let network = Network::new(config, (identity.rank, &driver), config.landmark())?;
     let default = || DEFAULT_HEAP_LIMIT.min(affordable(config, identity.size));
     let limit = settings.heap_limit.unwrap_or_else(default);
     if limit > ADDRESS_BUDGET {
         return Err(Error::setting("SYMHEAP_HEAP_LIMIT", limit, "at most 32T"));
     }
     let link = network.link.clone();
-    Ok((Lanes::open(identity.rank, Arc::new(driver), link, limit, settings.attach)?, network))
+    Ok((Lanes::open(identity.rank, driver, link, limit, settings.attach)?, network))
 }
 
 /// The address space that this process can spare for each of `size` heaps.

@@ -6,8 +6,11 @@ mod drivers;
 mod join;
 mod meeting;
 mod network;
+mod rdma_config;
 #[cfg_attr(not(feature = "tcp"), path = "no_tcp.rs")]
 mod tcp;
+#[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
+mod verbs;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -21,6 +24,7 @@ use crate::{Config, Gpu, Team, Topology};
 pub(crate) use devices::Devices;
 
 pub(crate) use network::TcpConfig;
+pub(crate) use rdma_config::RdmaConfig;
 
 /// This rank's membership of a job. It dereferences to the [`Team`] of all ranks.
 ///

@@ -5,11 +5,17 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use symheap_bootstrap::Endpoint;
-use symheap_core::{Error, Link, Rank, Result, decode_error, parse_name};
+use symheap_core::{Error, Link, Rank, Result, parse_name};
+use symheap_gpu::Gpu;
+use symheap_host::HostDriver;
 use symheap_lanes::Lanes;
 
+use super::meeting::Meeting;
 use super::tcp::Tcp;
+use super::verbs::Verbs;
 use crate::config::{Config, LinkChoice, setting};
+
+const LINK: &str = "SYMHEAP_LINK";
 
 /// What a [`Config`] says about TCP.
 #[derive(Clone, Debug, Default)]
@@ -44,9 +50,6 @@ impl Config {
     }
 }
 
-/// One round of the rendezvous.
-pub type Exchange<'a> = &'a mut dyn FnMut(Result<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
-
 /// A rank's link. It opens nothing unless the world turns out to need it.
 pub struct Network {
     pub link: Option<Arc<dyn Link>>,
@@ -54,44 +57,88 @@ pub struct Network {
     pub carries_all: bool,
     /// Whether that is the user's choice, which holds for device memory too.
     pub is_named: bool,
+    choice: LinkChoice,
     tcp: Option<Tcp>,
+    verbs: Option<Verbs>,
 }
 
 impl Network {
-    pub fn new(config: &Config, rank: Rank, rendezvous: Option<Endpoint>) -> Result<Self> {
-        let parse = |name: &str, text: &str| parse_name(name, text, LinkChoice::ALL);
-        let choice = setting(config.link, "SYMHEAP_LINK", parse)?.unwrap_or(LinkChoice::Auto);
+    pub fn new(
+        config: &Config,
+        (rank, host): (Rank, &Arc<HostDriver>),
+        rendezvous: Option<Endpoint>,
+    ) -> Result<Self> {
+        let choice = setting(config.link, LINK, parse_choice)?.unwrap_or(LinkChoice::Auto);
         let tcp = Tcp::new(&config.tcp, rank, rendezvous)?.filter(|_| config.hooks.link.is_none());
-        if choice != LinkChoice::Auto && (choice != LinkChoice::Tcp || tcp.is_none()) {
+        let verbs = Verbs::new(&config.rdma, tcp.as_ref(), host)?;
+        let is_built = match choice {
+            LinkChoice::Auto => true,
+            LinkChoice::Tcp => tcp.is_some(),
+            LinkChoice::Verbs => verbs.is_some(),
+            LinkChoice::Ibgda => false,
+        };
+        if !is_built {
             let reason = "this build of symheap does not have it; use auto".to_owned();
             return Err(Error::Unavailable { what: format!("the {choice} link"), reason });
         }
+        let built = || verbs.as_ref().map(Verbs::link).or_else(|| tcp.as_ref().map(Tcp::link));
         Ok(Self {
-            link: config.hooks.link.clone().or_else(|| tcp.as_ref().map(Tcp::link)),
+            link: config.hooks.link.clone().or_else(built),
             carries_all: choice != LinkChoice::Auto || config.hooks.link_only,
             is_named: choice != LinkChoice::Auto,
+            choice,
             tcp,
+            verbs,
         })
     }
 
-    /// Starts the link on all ranks, unless each maps all the others.
-    pub fn start(&self, lanes: &Lanes, all_mapped: bool, exchange: Exchange) -> Result<()> {
-        let rank = lanes.rank();
+    /// Starts one link on all ranks, unless each maps all the others.
+    pub fn start(
+        &self,
+        (meeting, lanes): (&mut Meeting, &Lanes),
+        all_mapped: bool,
+        gpu: Option<&Gpu>,
+    ) -> Result<()> {
         // A world of one still shows whether a named link works.
         let is_needed = !all_mapped || self.carries_all;
         let Some(link) = self.link.as_ref().filter(|_| is_needed) else { return Ok(()) };
-        let listening = self.tcp.as_ref().map_or(Ok(()), Tcp::listen);
-        let addresses = exchange(listening.map(|()| link.address()).map_err(|it| it.on(rank)))?;
-        exchange(link.connect(&addresses).map(|()| Vec::new()).map_err(|it| it.on(rank)))?;
+        let (rank, liveness) = (lanes.rank(), Some(&**lanes.liveness()));
+        let choice = agree(&meeting.all_gather(Ok(self.choice.to_string()), liveness)?)?;
+        if let Some((verbs, tcp)) = self.verbs.as_ref().zip(self.tcp.as_ref())
+            && choice != LinkChoice::Tcp
+            && verbs.start((meeting, lanes), choice, tcp, gpu)?
+        {
+            return Ok(());
+        }
+        let listening = self.tcp.as_ref().map_or(Ok(()), Tcp::listen).map_err(|it| it.on(rank));
+        let addresses = meeting.all_gather(listening.map(|()| link.address()), liveness)?;
+        meeting.all_gather(link.connect(&addresses).map_err(|it| it.on(rank)), liveness)?;
 
-        // Later on, a wrong address or a firewall would look like a death. So each rank tries one.
-        let mut others = (rank.index()..addresses.len()).chain(0..rank.index()).map(Rank::new);
-        let next = others.find(|&peer| !lanes.is_mapped(peer));
+        let next = next_linked(lanes, addresses.len());
         let reached = self.tcp.as_ref().zip(next).map_or(Ok(()), |(tcp, next)| tcp.try_out(next));
         // A failure goes as a value, so that its rank listens until all have tried.
-        let report = reached.err().map(|fault| postcard::to_stdvec(&fault.on(rank)));
-        let reports = exchange(Ok(report.and_then(Result::ok).unwrap_or_default()))?;
-        let failure = reports.iter().enumerate().find(|(_, report)| !report.is_empty());
-        failure.map_or(Ok(()), |(sender, report)| Err(decode_error(Rank::new(sender), report)))
+        meeting.all_gather(Ok(reached.map_err(|it| it.on(rank))), liveness)?.into_iter().collect()
     }
+}
+
+fn parse_choice(name: &str, text: &str) -> Result<LinkChoice> {
+    parse_name(name, text, LinkChoice::ALL)
+}
+
+/// The link that some ranks name, if the others leave it to `auto`.
+fn agree(choices: &[String]) -> Result<LinkChoice> {
+    let all = choices.iter().enumerate().map(|(rank, name)| (Rank::new(rank), name.clone()));
+    let mut named = all.filter(|(_, name)| name != LinkChoice::Auto.name());
+    let Some(first) = named.next() else { return Ok(LinkChoice::Auto) };
+    match named.find(|(_, name)| *name != first.1) {
+        Some(odd) => Err(Error::mismatch("start-up", "link", [first, odd])),
+        None => parse_choice(LINK, &first.1),
+    }
+}
+
+/// The peer that this rank tries at start-up. Later on, a wrong address or a firewall would look like
+/// a death.
+pub fn next_linked(lanes: &Lanes, size: usize) -> Option<Rank> {
+    let own = lanes.rank().index();
+    (own..size).chain(0..own).map(Rank::new).find(|&peer| !lanes.is_mapped(peer))
 }

@@ -52,7 +52,18 @@ impl Tcp {
     }
 
     pub fn link(&self) -> Arc<dyn Link> {
+        self.shared()
+    }
+
+    pub fn shared(&self) -> Arc<TcpLink> {
         self.link.clone()
+    }
+
+    /// A second link with the same settings.
+    #[cfg(feature = "verbs")]
+    pub fn another(&self, rank: Rank) -> Self {
+        let (settings, rendezvous) = (self.settings.clone(), self.rendezvous.clone());
+        Self { link: Arc::new(TcpLink::new(rank)), settings, rendezvous }
     }
 
     pub fn listen(&self) -> Result<(), Fault> {

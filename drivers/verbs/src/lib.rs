@@ -1,0 +1,20 @@
+//! The [`Link`](symheap_core::Link) over RDMA verbs. Internal: use the `symheap` crate.
+//!
+//! A rank uses one port of one NIC, and a reliable queue pair for each peer that it talks to. A TCP
+//! link beside it carries the handshakes and tells of deaths. Each rank lists the keys of its memory
+//! in a directory, which peers read by RDMA when they meet a place that is new to them.
+
+mod desk;
+mod engine;
+mod library;
+mod link;
+mod memory;
+mod nic;
+mod peer;
+mod pipe;
+mod queue_pair;
+mod service;
+mod sys;
+
+pub use link::VerbsLink;
+pub use nic::{Port, PortId, Position, Settings, nearest, spread, survey};
