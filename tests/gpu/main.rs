@@ -3,6 +3,9 @@
 #[expect(dead_code, reason = "the drivers' tests use the rest")]
 #[path = "../drivers/framework.rs"]
 mod framework;
+#[allow(dead_code, reason = "the network's tests use the rest")]
+#[path = "../network/hosts.rs"]
+mod hosts;
 #[expect(dead_code, reason = "the drivers' tests use the rest")]
 #[path = "../drivers/rig.rs"]
 mod rig;
@@ -12,6 +15,7 @@ mod support;
 mod collectives;
 mod driver_faults;
 mod failures;
+mod far;
 mod fused;
 mod header;
 mod imports;
@@ -20,7 +24,7 @@ mod start_up;
 mod streams;
 mod windows;
 
-use symheap::{Buffer, Element, OwnedStream, RawSlice, World};
+use symheap::{Buffer, Element, OwnedStream, RawSlice, Team, World};
 
 use support::{Ranks, board};
 
@@ -40,8 +44,8 @@ fn new_stream(world: &World) -> OwnedStream {
     world.gpu().unwrap().stream().unwrap()
 }
 
-fn filled<T: Element>(world: &World, len: usize, value: T) -> Buffer<T> {
-    let mut buffer = world.allocate(len).unwrap();
+fn filled<T: Element>(team: &Team, len: usize, value: T) -> Buffer<T> {
+    let mut buffer = team.allocate(len).unwrap();
     buffer.write(0, &vec![value; len]).unwrap();
     buffer
 }

@@ -1,6 +1,6 @@
 //! Joining a world of GPUs, and what is said when that cannot be done.
 
-use symheap::{Config, DriverChoice, Error, MemoryKind, Op, World};
+use symheap::{Algorithm, Config, DriverChoice, Error, Hooks, MemoryKind, Op, World};
 
 use crate::support::{Ranks, assert_mentions, assert_sums, join_with_link, own_rank};
 use crate::{VENDORS, assert_all, driver_calls, filled, log_driver_calls, new_stream, ranks_on};
@@ -34,10 +34,11 @@ fn peer_writes_that_never_arrive_fail_the_start_naming_both_gpus() {
 }
 
 #[test]
-fn gpus_without_peer_access_join_and_say_why_they_cannot_work_together() {
+fn gpus_without_peer_access_work_together_through_host_memory() {
     for vendor in VENDORS {
         ranks_on(vendor, 2).env("DOUBLES_PEERS", "none").run(|world| {
-            assert_mentions(&world.allocate::<u8>(1).unwrap_err(), &[PCI[0], "cannot map", PCI[1]]);
+            assert_eq!((world.link(), world.memory_kind()), ("mapped", MemoryKind::Device));
+            assert_sums(&world, 100_000);
             assert_sums(&world.with_memory(MemoryKind::Host), 9);
             assert_sums(&world.subset([world.rank()]).unwrap(), 9);
             world.synchronize(new_stream(&world).handle()).unwrap();
@@ -52,7 +53,8 @@ fn ranks_of_one_fabric_map_each_others_heaps_across_hosts() {
             ranks_on(vendor, 3).env("DOUBLES_VERSION", version).env("DOUBLES_HOST", "0/1/2");
         hosts.env("DOUBLES_FABRIC", "1/1/2").run_unjoined(|| {
             let world = join_with_link(&[0, 1, 2]);
-            assert_mentions(&world.allocate::<u8>(1).unwrap_err(), &["between ranks 0 and 2"]);
+            assert_sums(&world, 100_000);
+            assert_eq!(world.last_algorithm(), Some(Algorithm::Hierarchical));
             if own_rank() < 2 {
                 let island = world.subset([0, 1]).unwrap();
                 let _first_chunk = island.allocate::<u8>(64 << 20).unwrap();
@@ -69,10 +71,10 @@ fn ranks_of_one_fabric_map_each_others_heaps_across_hosts() {
 #[test]
 fn auto_takes_the_gpus_only_if_all_ranks_can_use_them() {
     let auto = || Ranks::new(2).env("SYMHEAP_DRIVER", " Auto ");
-    auto().run(|world| assert_eq!(world.driver(), "nvidia"));
-    for (name, value) in
-        [("DOUBLES_GPUS", "0@1"), ("DOUBLES_MEMORY", "1M@1"), ("DOUBLES_PEERS", "none")]
-    {
+    for peers in ["full", "none"] {
+        auto().env("DOUBLES_PEERS", peers).run(|world| assert_eq!(world.driver(), "nvidia"));
+    }
+    for (name, value) in [("DOUBLES_GPUS", "0@1"), ("DOUBLES_MEMORY", "1M@1")] {
         auto().env(name, value).run(|world| {
             assert_eq!((world.driver(), world.memory_kind()), ("host", MemoryKind::Host));
             assert_sums(&world, 9);
@@ -119,7 +121,8 @@ fn a_bad_setting_is_named() {
 #[test]
 fn a_kernel_hears_of_a_death_on_another_host_over_tcp() {
     let rank = || {
-        let world = World::from_env().unwrap();
+        let hooks = Hooks { link_only: true, ..Hooks::default() };
+        let world = World::join(Config::new().hooks(hooks)).unwrap();
         let mut data = filled(&world, 100_000, 1_u32);
         world.all_reduce_in_place(&mut data, Op::Sum).unwrap();
         assert_all(&data, 2);
@@ -130,7 +133,7 @@ fn a_kernel_hears_of_a_death_on_another_host_over_tcp() {
         assert_eq!(world.barrier(), Err(Error::Died { rank: 1.into() }));
     };
     let hosts = ranks_on("nvidia", 2).env("DOUBLES_HOST", "0/1").env("DOUBLES_FABRIC", 1);
-    hosts.env("SYMHEAP_LINK", "tcp").supervise(rank, |job| {
+    hosts.supervise(rank, |job| {
         assert_eq!(job.wait().unwrap().iter().map(|end| end.0.index()).collect::<Vec<_>>(), [1]);
     });
 }
