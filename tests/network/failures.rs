@@ -3,12 +3,14 @@
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
+use rustix::net::{Shutdown, shutdown, sockopt};
 use rustix::process::{Pid, Signal, kill_process};
 use symheap::{Error, Job, Op, Until, World};
 
+use crate::footprint::descriptors;
 use crate::hosts::Hosts;
 use crate::support::process::{self, Peer};
-use crate::support::{assert_sums, board, own_rank};
+use crate::support::{assert_mentions, assert_sums, board, own_rank};
 use crate::{LARGE, over_tcp};
 
 /// Longer than a silent host takes to be named.
@@ -152,6 +154,26 @@ fn a_stopped_rank_whose_socket_is_full_is_waited_for() {
         }
         world.barrier().unwrap();
         assert!(own_rank() == 0 || window.to_vec().unwrap() == vec![7; BYTES]);
+    });
+}
+
+#[test]
+fn a_stream_that_breaks_between_living_ranks_is_an_error_and_no_death() {
+    over_tcp(2).run(|world| {
+        assert_sums(&world, LARGE);
+        board::meet("summed", 0..2);
+        for (socket, _) in descriptors().into_iter().filter(|_| own_rank() == 0) {
+            let is_stream = sockopt::socket_acceptconn(socket) == Ok(false)
+                && sockopt::tcp_user_timeout(socket) == Ok(0);
+            if is_stream {
+                assert_eq!(sockopt::socket_keepalive(socket), Ok(true));
+                shutdown(socket, Shutdown::Both).unwrap();
+            }
+        }
+        board::meet("broken", 0..2);
+        let peer = format!("cannot reach rank {}", 1 - own_rank());
+        assert_mentions(&world.barrier().unwrap_err(), &[&peer, "connection"]);
+        board::meet("reported", 0..2);
     });
 }
 

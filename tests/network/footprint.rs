@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::BorrowedFd;
 
 use rustix::net::{getsockname, sockopt};
 use symheap::{Signal, Until, World};
@@ -9,15 +10,21 @@ use symheap::{Signal, Until, World};
 use crate::over_tcp;
 use crate::support::{Ranks, assert_sums, board, own_rank};
 
-/// The address of each TCP socket of this process, and whether it listens.
-fn sockets() -> Vec<(SocketAddr, bool)> {
+/// The TCP sockets of this process. One that is closed meanwhile only gives errors.
+pub fn descriptors() -> Vec<(BorrowedFd<'static>, SocketAddr)> {
     let describe = |entry: fs::DirEntry| {
         let number = entry.file_name().to_str()?.parse().ok()?;
-        // SAFETY: it is only asked about, which does no harm if it has been closed since.
-        let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(number) };
-        Some((getsockname(socket).ok()?.try_into().ok()?, sockopt::socket_acceptconn(socket).ok()?))
+        // SAFETY: see above.
+        let socket = unsafe { BorrowedFd::borrow_raw(number) };
+        Some((socket, getsockname(socket).ok()?.try_into().ok()?))
     };
     fs::read_dir("/proc/self/fd").unwrap().flatten().filter_map(describe).collect()
+}
+
+/// The address of each, and whether it listens.
+fn sockets() -> Vec<(SocketAddr, bool)> {
+    let describe = |(socket, address)| Some((address, sockopt::socket_acceptconn(socket).ok()?));
+    descriptors().into_iter().filter_map(describe).collect()
 }
 
 /// Where the link of this process listens.

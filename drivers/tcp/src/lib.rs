@@ -107,6 +107,12 @@ unsafe impl Link for TcpLink {
     }
 
     unsafe fn post(&self, peer: Rank, request: Request) -> Result<Ticket, Fault> {
+        // Only the offset travels, and the peer would take it for one of its host heap.
+        let (remote, _) = request.remote();
+        if remote != Remote::host(remote.offset) {
+            let action = format!("reach {} memory of rank {peer} over TCP", remote.kind);
+            return Err(Fault::new(action, "the link carries only its host heap"));
+        }
         // SAFETY: passed on to the caller.
         Ok(self.engine()?.with(peer, |peer, engine| unsafe { peer.post(request, engine) }))
     }

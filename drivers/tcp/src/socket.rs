@@ -37,6 +37,8 @@ impl Socket {
         // Accepted sockets inherit these.
         sockopt::set_socket_reuseaddr(&socket, true)?;
         sockopt::set_tcp_nodelay(&socket, true)?;
+        // Or a firewall would forget an idle stream, and drop what comes next without a word.
+        sockopt::set_socket_keepalive(&socket, true)?;
         sockopt::set_tcp_keepidle(&socket, FIRST_PROBE)?;
         sockopt::set_tcp_keepintvl(&socket, NEXT_PROBE)?;
         Ok(socket)
@@ -69,7 +71,6 @@ impl Socket {
     /// Has the kernel end the connection if the other host falls silent. It then also ends one
     /// whose reader is stopped with a full buffer, so this is for sockets that carry next to nothing.
     pub fn mind_silence(&self, minds: bool) -> Result<()> {
-        sockopt::set_socket_keepalive(self, minds)?;
         sockopt::set_tcp_user_timeout(self, if minds { SILENCE.as_millis() as u32 } else { 0 })
     }
 

@@ -4,7 +4,8 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use symheap_core::{
-    AtomicOp, Deadline, Ending, Fault, Link, Rank, Remote, Request, Span, Ticket, Word,
+    AtomicOp, Deadline, Ending, Fault, Link, MemoryKind, Rank, Remote, Request, Space, Span,
+    Ticket, Word,
 };
 use symheap_tcp::{Place, TcpLink};
 
@@ -124,6 +125,18 @@ fn a_request_outside_the_heap_is_refused_and_so_are_those_after_it() {
         assert!(fault.cause.contains("outside its heap"), "{request:?}: {fault}");
         assert_eq!((&target.heap, local), (&vec![2; 64], [0; 2]));
     }
+}
+
+#[test]
+fn a_key_to_other_memory_is_not_taken_for_the_host_heap() {
+    let [origin, target] = pair(8);
+    let spaces = [Space::Region(1), Space::Process].map(|space| Remote { space, ..at(0) });
+    for to in spaces.into_iter().chain([Remote::in_heap(MemoryKind::Device, 0)]) {
+        // SAFETY: a signal uses no local memory.
+        let posted = unsafe { origin.link.post(origin.peer, Request::Signal { to, value: 0 }) };
+        assert!(posted.unwrap_err().cause.contains("only its host heap"));
+    }
+    assert_eq!(target.heap, [2; 8]);
 }
 
 #[test]

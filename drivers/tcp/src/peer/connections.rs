@@ -113,7 +113,9 @@ impl Peer {
             _ if self.down.is_some() || self.dial.is_some() => {}
             // The stream's end is on its way, unless the host falls silent first.
             Stream::Open { socket, .. } if is_cut_off => _ = socket.mind_silence(true),
-            Stream::Ended if has_said_all => self.conclude(Ending::Killed, "it has died", engine),
+            Stream::Ended(_) if has_said_all => {
+                self.conclude(Ending::Killed, "it has died", engine)
+            }
             Stream::Unopened
                 if self.last_word.is_some()
                     || engine.last_word.get() == Some(&LastWord::Leaving) =>

@@ -2,8 +2,10 @@
 
 mod connections;
 
+use std::time::Duration;
+
 use rustix::event::epoll::EventFlags;
-use symheap_core::{Ending, Fault, Rank, Request, Ticket};
+use symheap_core::{Deadline, Ending, Fault, Rank, Request, Ticket};
 
 use crate::conversation::{Break, Conversation};
 use crate::dial::Dial;
@@ -16,6 +18,9 @@ use crate::wire::LastWord;
 /// collective, whose signal then goes with it.
 const BATCH: usize = 320 << 10;
 
+/// A process that ends closes its stream and its lifelines well within this time of each other.
+const TIME_TO_END: Duration = Duration::from_secs(3);
+
 enum Stream {
     Unopened,
     Open {
@@ -23,8 +28,8 @@ enum Stream {
         /// Whether it is polled for room to write.
         is_full: bool,
     },
-    /// It was read to its end. The lifelines will tell why.
-    Ended,
+    /// It was read to its end. The lifelines will tell why, unless the peer lives on.
+    Ended(Deadline),
 }
 
 /// What remains of a peer that can be reached no more.
@@ -114,6 +119,13 @@ impl Peer {
     /// Whether the stream is open.
     pub fn reach(&mut self, engine: &Engine) -> Result<bool, Fault> {
         self.want(engine);
+        if matches!(self.stream, Stream::Ended(deadline) if deadline.has_passed()) {
+            // A verdict may be waiting in the lifelines.
+            self.tend(engine);
+            self.say(LastWord::Cutting);
+            let cause = "the connection broke although it runs; look for a firewall that resets it";
+            self.go_down(None, cause, engine);
+        }
         match (&self.down, &self.stream) {
             (Some(down), _) => Err(down.fault.clone()),
             (None, Stream::Unopened) => lock(&engine.shortage).clone().map_or(Ok(false), Err),
@@ -160,7 +172,7 @@ impl Peer {
             Ok(()) if events.contains(EventFlags::OUT) => self.send(engine),
             Ok(()) => self.flush(engine),
             Err(Break::Ended) => {
-                self.stream = Stream::Ended;
+                self.stream = Stream::Ended(Deadline::after(TIME_TO_END));
                 self.tend(engine);
             }
             Err(Break::Violation(what)) => {
