@@ -9,6 +9,10 @@
 set -euo pipefail
 symheap=${1:-target/release/symheap}
 
+# Slurm has no secret for a job, and only those who know this one can join.
+SYMHEAP_JOB=$(cat /proc/sys/kernel/random/uuid)
+export SYMHEAP_JOB
+
 # srun starts the ranks, which need no address or port. Rank 0 prints the results.
 srun --kill-on-bad-exit "$symheap" check
 srun --kill-on-bad-exit "$symheap" bench all-gather-matmul --shape 128x1536x768

@@ -32,6 +32,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// A host alone, with no port and no job.
+    pub fn of_host(host: impl Into<String>, hosts: Hosts) -> Self {
+        Self { host: host.into(), port: 0, job: String::new(), hosts }
+    }
+
     /// Reads `host:port` or `[::1]:port`. The job's name is left empty.
     pub fn parse(address: &str) -> Result<Self> {
         let parts = address.trim().rsplit_once(':');

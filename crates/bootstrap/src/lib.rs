@@ -9,6 +9,7 @@ mod fork;
 mod identity;
 mod launcher;
 mod liveness;
+mod name;
 mod rendezvous;
 mod socket;
 mod store;

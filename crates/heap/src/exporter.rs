@@ -156,3 +156,29 @@ impl Server {
         self.offers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use symheap_core::{Deadline, Error, Rank};
+    use symheap_host::HostDriver;
+
+    use super::*;
+
+    #[test]
+    fn a_door_has_a_name_of_its_own_and_opens_only_to_its_token() {
+        let (rank, driver) = (Rank::new(0), Arc::new(HostDriver::new().unwrap()));
+        let heap = Heap::new(rank, driver, None, 1 << 30).unwrap();
+        let (_block, exporter) = (heap.allocate(8, 0).unwrap(), Exporter::start(heap).unwrap());
+        let door = exporter.door();
+        assert!(door.name.len() >= 32, "another host may have a socket of so short a name");
+
+        let fetch = |token, seconds| {
+            let chunks = Door { token, ..door.clone() }.chunks(rank, rank, Arc::default());
+            chunks.fetch(0, Deadline::after(Duration::from_secs_f32(seconds)))
+        };
+        assert!(matches!(fetch(door.token ^ 1, 0.2), Err(Error::Timeout { .. })));
+        assert!(fetch(door.token, 60.0).unwrap().1.descriptor.is_some());
+    }
+}

@@ -1,20 +1,23 @@
 //! How a rank joins a world, and how it runs there.
 
+mod joining;
+
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_bootstrap::{Endpoint, Hosts, Identity, Rendezvous, Store};
-use symheap_core::{
-    Error, Link, MAX_RANKS, Result, named_enum, parse_bytes, parse_name, parse_seconds,
-};
+use symheap_bootstrap::Store;
+use symheap_core::{Error, Link, Result, named_enum, parse_bytes, parse_name, parse_seconds};
 use symheap_lanes::Attach;
 use symheap_ops::plan::Plan;
 use symheap_simd::{Isa, Simd};
 
 use crate::world::{RdmaConfig, TcpConfig};
+
+pub(crate) use joining::Joining;
+use joining::Meeting;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -67,6 +70,7 @@ named_enum! {
 #[must_use]
 pub struct Config {
     meeting: Meeting,
+    job: Option<String>,
     driver: Option<DriverChoice>,
     pub(crate) link: Option<LinkChoice>,
     pub(crate) tcp: TcpConfig,
@@ -82,24 +86,6 @@ pub struct Config {
     pub(crate) hooks: Hooks,
     /// How many ranks share this process's address space, if more than one.
     pub(crate) ranks_in_process: Option<usize>,
-}
-
-#[derive(Clone, Default)]
-enum Meeting {
-    #[default]
-    Launcher,
-    Alone,
-    Address {
-        rank: usize,
-        size: usize,
-        address: String,
-    },
-    Store {
-        rank: usize,
-        size: usize,
-        store: Arc<dyn Store>,
-        name: String,
-    },
 }
 
 /// What the project's tests can change.
@@ -153,6 +139,12 @@ impl Config {
         name: impl Into<String>,
     ) -> Self {
         Self { meeting: Meeting::Store { rank, size, store, name: name.into() }, ..self }
+    }
+
+    /// The job's name, which a rank must know to join, unless through a store (`SYMHEAP_JOB`). A
+    /// random one keeps strangers out.
+    pub fn job(self, name: impl Into<String>) -> Self {
+        Self { job: Some(name.into()), ..self }
     }
 
     /// Makes a world of one, even under a launcher.
@@ -219,64 +211,20 @@ impl Config {
         Self { hooks, ..self }
     }
 
-    /// Who this rank is, and how it meets the others.
-    pub(crate) fn rendezvous(&self) -> Result<(Identity, Box<dyn Rendezvous>)> {
-        let (identity, endpoint) = match &self.meeting {
-            Meeting::Launcher => match symheap_bootstrap::launched(&variable)? {
-                Some(launched) => return Ok((launched.identity.clone(), launched.rendezvous())),
-                None => (Identity::new(0, 1)?, None),
-            },
-            Meeting::Alone => (Identity::new(0, 1)?, None),
-            Meeting::Address { rank, size, address } => {
-                (Identity::new(*rank, *size)?, Some(Endpoint::parse(address)?))
-            }
-            Meeting::Store { rank, size, store, name } => {
-                let identity = Identity::new(*rank, *size)?;
-                let rendezvous = symheap_bootstrap::over_store(&identity, store.clone(), name);
-                return Ok((identity, rendezvous));
-            }
-        };
-        let rendezvous = match endpoint.filter(|_| identity.size > 1) {
-            Some(endpoint) => symheap_bootstrap::over_tcp(&identity, &endpoint),
-            None => symheap_bootstrap::alone(),
-        };
-        Ok((identity, rendezvous))
-    }
-
-    /// A place that all ranks can reach, if one is known. Its route is the default for TCP.
-    pub(crate) fn landmark(&self) -> Option<Endpoint> {
-        let at = |host: &str| Endpoint {
-            host: host.to_owned(),
-            port: 0,
-            job: String::new(),
-            hosts: Hosts::Unknown,
-        };
-        match &self.meeting {
-            Meeting::Address { address, .. } => Endpoint::parse(address).ok(),
-            Meeting::Launcher => {
-                match symheap_bootstrap::launched(&variable).ok()?.and_then(|it| it.venue) {
-                    Some(venue) => venue.endpoint(),
-                    None => Some(at("127.0.0.1")),
-                }
-            }
-            Meeting::Store { .. } if self.ranks_in_process.is_none() => {
-                variable("MASTER_ADDR").map(|host| at(host.trim().trim_matches(['[', ']'])))
-            }
-            Meeting::Store { .. } | Meeting::Alone => Some(at("127.0.0.1")),
-        }
-    }
-
     /// The timeout even if the other settings are wrong, so that peers can be told.
-    pub(crate) fn settings(&self) -> (Duration, Result<Settings>) {
+    pub(crate) fn settings(
+        &self,
+        local_rank: Result<Option<usize>>,
+    ) -> (Duration, Result<Settings>) {
         let timeout = setting(self.timeout, "SYMHEAP_TIMEOUT", parse_seconds);
         let timeout = timeout.map(|timeout| timeout.unwrap_or(DEFAULT_TIMEOUT));
         (
             *timeout.as_ref().unwrap_or(&DEFAULT_TIMEOUT),
-            timeout.and_then(|timeout| self.resolve(timeout)),
+            timeout.and_then(|timeout| self.resolve(timeout, local_rank)),
         )
     }
 
-    fn resolve(&self, timeout: Duration) -> Result<Settings> {
+    fn resolve(&self, timeout: Duration, local_rank: Result<Option<usize>>) -> Result<Settings> {
         const MOST_THREADS: usize = 4096;
         const MOST_BLOCKS: usize = 128;
         const MOST_GPUS: usize = 1024;
@@ -298,7 +246,7 @@ impl Config {
             device: number(self.device, "SYMHEAP_DEVICE", 0..=MOST_GPUS - 1)?,
             blocks: number(self.blocks, "SYMHEAP_BLOCKS", 1..=MOST_BLOCKS)?,
             cache: cache.or_else(|| Some(dirs::cache_dir()?.join("symheap"))),
-            local_rank: local_rank(),
+            local_rank,
             is_thread: self.ranks_in_process.is_some(),
             isa: simd.map_or_else(|| Ok(Isa::best()), Isa::new)?,
         })
@@ -317,12 +265,6 @@ pub(crate) fn setting<T>(
 ) -> Result<Option<T>> {
     let text = || variable(name).filter(|text| !text.trim().is_empty());
     set.map(Ok).or_else(|| text().map(|text| parse(name, &text))).transpose()
-}
-
-/// A program that gives its own rank may have set `LOCAL_RANK` alone.
-fn local_rank() -> Result<Option<usize>> {
-    let launched = symheap_bootstrap::launched(&variable).ok().flatten();
-    number(launched.and_then(|launched| launched.local_rank), "LOCAL_RANK", 0..=MAX_RANKS - 1)
 }
 
 fn number(set: Option<usize>, name: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {

@@ -88,6 +88,7 @@ impl Job<'_> {
         Ok(Venue::Pmi(Pmi {
             descriptor,
             host: self.known_host().or_else(own_name),
+            landmark: self.known_host(),
             hosts: self.hosts,
             otherwise: self.under_srun().ok().filter(|_| is_step).map(Box::new),
         }))

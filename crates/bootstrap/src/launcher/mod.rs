@@ -7,7 +7,6 @@ mod supervisor;
 
 use std::process::Command;
 
-use rustix::rand::{GetRandomFlags, getrandom};
 use symheap_core::{Context, Error, Fault, Rank, Result};
 
 pub use job::{Job, Signaller};
@@ -16,6 +15,7 @@ use crate::environment::{
     AGENT_STORE, JOB, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR, MASTER_PORT, RANK, WORLD_SIZE,
     rank_variables,
 };
+use crate::name;
 use crate::socket::Reach;
 
 const MAX_LOCAL_RANKS: usize = 4096;
@@ -80,7 +80,7 @@ impl Launcher {
         }
         let reservation = Reach::LOOPBACK.bind(self.port).map_err(own)?;
         let address = reservation.local_address().action("find a free port").map_err(own)?;
-        let job = random_name().map_err(own)?;
+        let job = name::random().map_err(own)?;
         let cores = self.bind_cores.then(cores::allowed).transpose().map_err(own)?;
 
         let commands = (0..self.ranks).map(|rank| {
@@ -105,12 +105,6 @@ impl Launcher {
             command.env_remove(name);
         }
     }
-}
-
-pub(crate) fn random_name() -> Result<String, Fault> {
-    let mut bytes = [0; 16];
-    getrandom(&mut bytes, GetRandomFlags::empty()).action("draw a name for the job")?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
 /// The launcher has no rank, so a failure that concerns the whole job is put down to the first.

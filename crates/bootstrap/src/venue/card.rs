@@ -5,7 +5,7 @@ use std::fmt;
 use symheap_core::{Context, Fault};
 
 use crate::endpoint::{parse_host, parse_port};
-use crate::launcher::random_name;
+use crate::name;
 use crate::socket::Socket;
 
 /// The longest card: a host name of 255 bytes and the rest.
@@ -23,7 +23,7 @@ pub(super) struct Card {
 impl Card {
     pub(super) fn new(host: Option<String>, socket: &Socket) -> Result<Self, Fault> {
         let port = socket.local_address().action("find a free port")?.port();
-        Ok(Self { host, port, job: random_name()? })
+        Ok(Self { host, port, job: name::random()? })
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {

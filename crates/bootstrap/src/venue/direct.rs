@@ -34,17 +34,23 @@ impl Direct {
         let ports = endpoint.port..=endpoint.port.saturating_add(ports - 1);
         Self { endpoint, ports, resolved: None }
     }
+
+    /// What a rank says to whoever holds one of the ports must open no other.
+    fn job_at(&self, port: u16) -> String {
+        let job = &self.endpoint.job;
+        if self.is_certain() { job.clone() } else { format!("{job}/{port}") }
+    }
 }
 
 impl Guide for Direct {
     fn listen(&mut self, _: Deadline) -> Result<(Socket, String), Fault> {
         let reach = self.endpoint.reach()?;
-        let listen = |port| reach.bind(port)?.listen();
+        let listen = |port| Ok((reach.bind(port)?.listen()?, self.job_at(port)));
         let mut listener = listen(*self.ports.start());
         for port in self.ports.clone().skip(1) {
             listener = listener.or_else(|_| listen(port));
         }
-        Ok((listener?, self.endpoint.job.clone()))
+        listener
     }
 
     fn leads(&mut self, _: Deadline) -> Result<Vec<Lead>, Fault> {
@@ -52,7 +58,7 @@ impl Guide for Direct {
         self.resolved = Some(address);
         let lead = |port| {
             address.set_port(port);
-            Lead { address, job: self.endpoint.job.clone() }
+            Lead { address, job: self.job_at(port) }
         };
         Ok(self.ports.clone().map(lead).collect())
     }

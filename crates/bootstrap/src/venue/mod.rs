@@ -39,10 +39,12 @@ impl Venue {
     }
 
     /// An address that all ranks can reach, unless the launcher keeps it to itself.
-    pub fn endpoint(self) -> Option<Endpoint> {
+    pub fn landmark(self) -> Option<Endpoint> {
         match self {
             Self::Address(it) | Self::Derived(it) | Self::TorchStore(it) => Some(it),
-            Self::Pmi(_) => None,
+            Self::Pmi(Pmi { landmark, hosts, otherwise, .. }) => landmark
+                .map(|host| Endpoint::of_host(host, hosts))
+                .or_else(|| otherwise?.landmark()),
         }
     }
 

@@ -22,6 +22,8 @@ pub struct Pmi {
     pub descriptor: RawFd,
     /// What rank 0 calls its host, if not by its host name.
     pub host: Option<String>,
+    /// A host that all ranks were told of.
+    pub landmark: Option<String>,
     /// Whether the job spans hosts.
     pub hosts: Hosts,
     /// Where to meet if the socket is closed.
@@ -62,7 +64,7 @@ impl Pmi {
     fn reserve(&self) -> Result<(Socket, Card), Fault> {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let host = self.host.clone().unwrap_or_else(host_name);
-        let anywhere = Endpoint { host, port: 0, job: String::new(), hosts: self.hosts };
+        let anywhere = Endpoint::of_host(host, self.hosts);
         let reservation = anywhere.reach()?.bind(0)?;
         let card = Card::new(Some(anywhere.host), &reservation)?;
         Ok((reservation, card))

@@ -11,12 +11,12 @@ use std::{fmt, str};
 use symheap_core::{Context, Deadline, Fault};
 
 use super::card::{CARD_LIMIT, Card};
-use super::torch_store::{KEY_LIMIT, TorchStore};
+use super::torch_store::TorchStore;
 use super::{Guide, Lead};
 use crate::dial::dial;
 use crate::socket::{Reach, Socket};
 use crate::wait::{Backoff, TIME_TO_ANSWER};
-use crate::{Endpoint, Hosts, Identity};
+use crate::{Endpoint, Hosts, Identity, name};
 
 pub(super) struct ThroughStore {
     endpoint: Endpoint,
@@ -27,8 +27,13 @@ pub(super) struct ThroughStore {
 
 impl ThroughStore {
     pub(super) fn new(endpoint: Endpoint, identity: &Identity) -> Self {
-        let key = format!("/symheap/{}/{}", endpoint.job, identity.size);
+        let key = format!("/symheap/{}", name::sign(&endpoint.job, &identity.size.to_string()));
         Self { endpoint, key, store: None }
+    }
+
+    /// Anyone may read the store, so a card is only half of the job's name.
+    fn job_of(&self, card: &Card) -> String {
+        format!("{}/{}/{}", self.endpoint.job, card.job, card.port)
     }
 
     /// Makes a request, over a new connection if need be: a crowded store resets some.
@@ -38,10 +43,6 @@ impl ThroughStore {
         request: impl Fn(&TorchStore, &str, SocketAddr) -> io::Result<T>,
     ) -> Result<T, Fault> {
         let action = format!("use torchrun's store at {}", self.endpoint);
-        if self.key.len() > KEY_LIMIT {
-            let cause = format!("the job's name is over {KEY_LIMIT} bytes; shorten --rdzv-id");
-            return Err(Fault::new(action, cause));
-        }
         let backoff = Backoff::new();
         loop {
             if self.store.is_none() {
@@ -85,7 +86,7 @@ impl Guide for ThroughStore {
         let text = card.to_string();
         self.ask(deadline, |store, key, _| store.set(key, text.as_bytes(), deadline))?;
         self.store = None;
-        Ok((listener, card.job))
+        Ok((listener, self.job_of(&card)))
     }
 
     fn leads(&mut self, deadline: Deadline) -> Result<Vec<Lead>, Fault> {
@@ -97,13 +98,13 @@ impl Guide for ThroughStore {
             let card = str::from_utf8(&text).ok().and_then(Card::parse);
             Ok(Some((card.ok_or(ErrorKind::InvalidData)?, address)))
         })?;
-        let Some((Card { host, port, job }, mut address)) = found else { return Ok(Vec::new()) };
-        if let Some(host) = host {
+        let Some((card, mut address)) = found else { return Ok(Vec::new()) };
+        if let Some(host) = &card.host {
             let ip = host.parse().map_err(io::Error::other);
             address.set_ip(ip.action("read rank 0's address in torchrun's store")?);
         }
-        address.set_port(port);
-        Ok(vec![Lead { address, job }])
+        address.set_port(card.port);
+        Ok(vec![Lead { address, job: self.job_of(&card) }])
     }
 
     fn is_certain(&self) -> bool {

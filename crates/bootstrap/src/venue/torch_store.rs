@@ -18,9 +18,6 @@ const CHECK: u8 = 5;
 
 const MAGIC: u32 = 0x3C85_F7CE;
 
-/// The store's limit.
-pub(super) const KEY_LIMIT: usize = 8 << 10;
-
 /// A reply that no store would give is [`ErrorKind::InvalidData`].
 pub(super) struct TorchStore {
     socket: Socket,

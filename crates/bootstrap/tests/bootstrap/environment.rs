@@ -125,6 +125,16 @@ fn a_given_host_and_port_override_the_launchers() {
 }
 
 #[test]
+fn under_pmi_the_link_takes_the_route_to_a_host_that_all_know() {
+    let landmark = |groups: &[&str]| venue(groups).landmark().map(|it| it.host);
+    let own_name = "MPIR_CVAR_CH3_INTERFACE_HOSTNAME=n7";
+    assert_eq!(landmark(&[HYDRA, own_name]), None);
+    assert_eq!(landmark(&[HYDRA, own_name, "MASTER_ADDR=ib0"]).unwrap(), "ib0");
+    assert_eq!(landmark(&[HYDRA, "MPI_LOCALNRANKS=6"]).unwrap(), "127.0.0.1");
+    assert_eq!(landmark(&[SRUN, "PMI_RANK=6 PMI_SIZE=7 PMI_FD=9"]).unwrap(), "n3");
+}
+
+#[test]
 fn a_launcher_that_gives_no_way_to_meet_is_an_error() {
     assert_blames(&[OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_SIZE=3"], "MASTER_ADDR");
     assert_blames(&[HYDRA, "PMI_FD="], "MASTER_ADDR");

@@ -93,8 +93,9 @@ impl Port {
     pub fn on(address: SocketAddr) -> io::Result<Self> {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        sockopt::set_socket_reuseaddr(&socket, true)?;
+        // In this order, a port that another test holds is refused.
         net::bind(&socket, &address)?;
+        sockopt::set_socket_reuseaddr(&socket, true)?;
         Ok(Self { address: net::getsockname(&socket)?.try_into()?, socket })
     }
 

@@ -2,7 +2,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use symheap_bootstrap::{Endpoint, Identity, over_tcp};
+use symheap_bootstrap::{Endpoint, Identity, Launched, Venue, over_tcp};
 use symheap_core::{Error, Rank};
 
 use crate::support::*;
@@ -89,13 +89,75 @@ fn a_stranger_is_not_told_the_jobs_name() {
     });
 }
 
+/// The first frame that arrives.
+fn first_frame(stream: &mut TcpStream) -> Vec<u8> {
+    let mut frame = vec![0; 16];
+    stream.read_exact(&mut frame).unwrap();
+    frame.resize(16 + usize::from(frame[8]), 0);
+    stream.read_exact(&mut frame[16..]).unwrap();
+    frame
+}
+
 #[test]
-fn a_job_name_too_long_for_the_hello_is_refused() {
+fn what_listens_in_rank_0s_place_is_not_told_the_name_and_cannot_echo_its_way_in() {
     let port = Port::new();
-    let named = |bytes| Endpoint { job: "j".repeat(bytes), ..port.endpoint() };
-    on_threads(0..2, |rank| {
-        assert_says(&meet_at(&named(1025), rank, 2), &["SYMHEAP_JOB", "1024"]);
-        assert_eq!(meet_at(&named(1024), rank, 2), numbers(2));
+    let (listener, endpoint) =
+        (listen(&port), Endpoint { job: "secret".into(), ..port.endpoint() });
+    thread::scope(|scope| {
+        let spoke = scope.spawn(|| meet_at(&endpoint, 1, 2));
+        let (mut server, _) = listener.accept().unwrap();
+        let mut hello = first_frame(&mut server);
+        assert!(!String::from_utf8_lossy(&hello).contains("secret"));
+        let rank_at = hello.len() - 2;
+        hello[rank_at] = 0;
+        server.write_all(&hello).unwrap();
+        assert_says(&spoke.join().unwrap(), &["another job"]);
+    });
+}
+
+#[test]
+fn a_hello_that_went_to_one_of_a_jobs_ports_opens_no_other() {
+    // A rank calls all four, so all must be this test's.
+    let ports: Vec<Port> = eventually(|| {
+        let first = Port::new().address;
+        let after = |step| Port::on((first.ip(), first.port().checked_add(step)?).into()).ok();
+        (0..4).map(after).collect()
+    });
+    let listener = listen(&ports[0]);
+    let venue = Venue::Derived(Endpoint { job: "secret".into(), ..ports[0].endpoint() });
+    let meet = |rank| {
+        let identity = Identity::new(rank, 3).unwrap();
+        let launched = Launched { identity, local_rank: None, venue: Some(venue.clone()) };
+        round(&mut *launched.rendezvous(), rank, patient())
+    };
+    thread::scope(|scope| {
+        let hub = scope.spawn(|| meet(0));
+        let spoke = scope.spawn(|| meet(1));
+        let hello = first_frame(&mut listener.accept().unwrap().0);
+        let answer = first_frame(&mut stranger(&ports[1], &hello));
+        assert!(String::from_utf8_lossy(&answer).contains("another job"), "{answer:?}");
+        assert_eq!(
+            [meet(2), spoke.join().unwrap(), hub.join().unwrap()],
+            [(); 3].map(|()| numbers(3))
+        );
+    });
+}
+
+#[test]
+fn a_jobs_name_may_have_any_length() {
+    let port = Port::new();
+    let endpoint = Endpoint { job: "j".repeat(5000), ..port.endpoint() };
+    on_threads(0..2, |rank| assert_eq!(meet_at(&endpoint, rank, 2), numbers(2)));
+}
+
+#[test]
+fn the_oldest_of_too_many_silent_callers_is_dropped() {
+    let port = Port::new();
+    thread::scope(|scope| {
+        let hub = scope.spawn(|| meet(&port, 0, 2));
+        let mut silent: Vec<_> = (0..64 + 2 + 1).map(|_| port.connect()).collect();
+        assert_eq!(promptly(|| silent[0].read(&mut [0]).unwrap_or(0)), 0);
+        assert_eq!([meet(&port, 1, 2), hub.join().unwrap()], [numbers(2), numbers(2)]);
     });
 }
 

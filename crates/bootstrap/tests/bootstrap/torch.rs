@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use symheap_bootstrap::Rendezvous;
+use symheap_bootstrap::{Endpoint, Identity, Rendezvous, over_tcp};
 
 use crate::support::*;
 
@@ -67,6 +67,7 @@ fn worker(store: SocketAddr, rank: usize, restarts: usize) -> Box<dyn Rendezvous
         ("LOCAL_WORLD_SIZE", "3"),
         ("MASTER_ADDR", "127.0.0.1"),
         ("MASTER_PORT", &store.port().to_string()),
+        ("SYMHEAP_JOB", "secret"),
         ("TORCHELASTIC_USE_AGENT_STORE", "True"),
         ("TORCHELASTIC_RESTART_COUNT", &restarts.to_string()),
     ]);
@@ -102,6 +103,25 @@ fn a_restarted_job_gets_past_the_old_address_whatever_is_there_now() {
         }
         assert_eq!(round(&mut *taken.join(1, 2), 1, patient()), numbers(2));
         assert_eq!(other_job.join().unwrap(), numbers(2));
+    });
+}
+
+#[test]
+fn whoever_reads_the_store_still_lacks_the_jobs_name() {
+    let (store, contents) = start_store();
+    let meet = |rank| round(&mut *worker(store, rank, 0), rank, patient());
+    thread::scope(|scope| {
+        let hub = scope.spawn(|| meet(0));
+        let entry = eventually(|| contents.lock().unwrap().values.clone().into_iter().next());
+        let [key, card] = [entry.0, entry.1].map(|text| String::from_utf8(text).unwrap());
+        assert!(!key.contains("secret") && !card.contains("secret"), "{key} {card}");
+        let [job, port, host] = card.split(',').collect::<Vec<_>>()[..] else { panic!("{card}") };
+        let at =
+            Endpoint { job: job.into(), ..Endpoint::parse(&format!("{host}:{port}")).unwrap() };
+        let mut reader = over_tcp(&Identity::new(1, 3).unwrap(), &at);
+        assert_says(&round(&mut *reader, 1, patient()), &["another job"]);
+        on_threads(1..3, |rank| assert_eq!(meet(rank), numbers(3)));
+        assert_eq!(hub.join().unwrap(), numbers(3));
     });
 }
 

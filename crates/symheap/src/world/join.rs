@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
-use symheap_bootstrap::Identity;
+use symheap_bootstrap::{Endpoint, Identity};
 use symheap_core::{Deadline, Error, Rank, Result};
 use symheap_host::HostDriver;
 use symheap_lanes::Lanes;
@@ -14,7 +14,7 @@ use super::devices::{self, Offer};
 use super::drivers;
 use super::meeting::Meeting;
 use super::network::Network;
-use crate::config::{Config, Settings};
+use crate::config::{Config, Joining, Settings};
 use crate::team::{Context, Team, form_group};
 
 const DEFAULT_HEAP_LIMIT: usize = 128 << 30;
@@ -23,13 +23,17 @@ const DEFAULT_HEAP_LIMIT: usize = 128 << 30;
 const ADDRESS_BUDGET: usize = 32 << 40;
 
 pub fn join(config: &Config) -> Result<Team> {
-    let (identity, rendezvous) = config.rendezvous()?;
+    let Joining { identity, rendezvous, landmark, local_rank } = config.joining()?;
     let Identity { rank, size } = identity;
-    let (timeout, settings) = config.settings();
+    let (timeout, settings) = config.settings(local_rank);
     let mut meeting = Meeting { rank, rendezvous, timeout };
 
     let opened = settings.and_then(|settings| {
-        Ok((open(config, &identity, &settings)?, drivers::open(rank, &settings)?, settings))
+        Ok((
+            open(config, &identity, landmark, &settings)?,
+            drivers::open(rank, &settings)?,
+            settings,
+        ))
     });
     let card = opened.as_ref().map_err(Error::clone).map(|((lanes, network), gpu, settings)| {
         (
@@ -86,9 +90,14 @@ pub fn join(config: &Config) -> Result<Team> {
     Team::new(context, group, 0, settings.timeout)
 }
 
-fn open(config: &Config, identity: &Identity, settings: &Settings) -> Result<(Lanes, Network)> {
+fn open(
+    config: &Config,
+    identity: &Identity,
+    landmark: Option<Endpoint>,
+    settings: &Settings,
+) -> Result<(Lanes, Network)> {
     let driver = Arc::new(HostDriver::new().map_err(|fault| fault.on(identity.rank))?);
-    let network = Network::new(config, (identity.rank, &driver), config.landmark())?;
+    let network = Network::new(config, (identity.rank, &driver), landmark)?;
     let default = || DEFAULT_HEAP_LIMIT.min(affordable(config, identity.size));
     let limit = settings.heap_limit.unwrap_or_else(default);
     if limit > ADDRESS_BUDGET {

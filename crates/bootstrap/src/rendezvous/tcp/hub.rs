@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use symheap_core::{Deadline, Error, Fault, Rank, Result};
 
 use super::connection::{Broken, Connection};
-use super::lobby::Lobby;
+use super::lobby::{Arrival, Lobby};
 use super::operation;
-use super::wire::{Hello, REPORT_LIMIT, Report, frame};
+use super::wire::{REPORT_LIMIT, Report, frame};
 use crate::rendezvous::{HUB, Outcome, Rendezvous, first_death, lingering};
 use crate::venue::Guide;
 use crate::wait::{TICK, until_ready};
@@ -53,7 +53,7 @@ impl Hub {
 
     fn open(&mut self, deadline: Deadline) -> Result<()> {
         let (listener, job) = self.guide.listen(deadline).map_err(own)?;
-        self.lobby = Some(Lobby::new(listener, Hello::new(&self.identity, job)?));
+        self.lobby = Some(Lobby::new(listener, self.identity.clone(), job));
         Ok(())
     }
 
@@ -89,10 +89,10 @@ impl Hub {
     fn admit(&mut self) -> Result<()> {
         let Some(lobby) = &mut self.lobby else { return Ok(()) };
         let mut admitted = Ok(());
-        for (hello, mut connection) in lobby.arrivals().map_err(own)? {
-            connection.send(frame(lobby.hello()));
+        for Arrival { hello, answer, mut connection } in lobby.arrivals().map_err(own)? {
+            connection.send(frame(&answer));
             let is_taken = hello.rank == HUB || self.spokes.contains_key(&hello.rank);
-            let fits = lobby.hello().agree_with(&hello);
+            let fits = answer.agree_with(&hello);
             let fits = if is_taken { fits.and(Err(claimed_twice(hello.rank))) } else { fits };
             if fits.is_ok() {
                 self.spokes.insert(hello.rank, connection);
@@ -181,7 +181,7 @@ impl Hub {
         let Some(mut lobby) = lobby else { return };
         let mut patience = lingering(deadline);
         while let Ok(arrivals) = lobby.arrivals() {
-            for (hello, mut connection) in arrivals {
+            for Arrival { hello, answer, mut connection } in arrivals {
                 let is_new = told.insert(hello.rank);
                 if is_new {
                     // A large job takes a while to start, so the wait goes on while ranks come.
@@ -189,7 +189,7 @@ impl Hub {
                 }
                 // A rank that calls twice wants its next world. Once dropped, it calls again.
                 if is_new || !count_is_known {
-                    connection.send(frame(lobby.hello()));
+                    connection.send(frame(&answer));
                     connection.send(outcome.clone());
                 }
             }

@@ -1,5 +1,6 @@
 //! The hub's listener, and the connections that have not yet said who they are.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
@@ -8,54 +9,73 @@ use symheap_core::Fault;
 
 use super::connection::Connection;
 use super::wire::{HELLO_LIMIT, Hello, frame};
+use crate::Identity;
 use crate::socket::Socket;
 use crate::wait::until_ready;
 
 /// How long a silent connection may keep a descriptor that is needed. A rank would call again.
 const TIME_TO_SPEAK: Duration = Duration::from_millis(250);
 
+/// The callers that may wait beside one for each rank. Beyond that, the oldest makes room.
+const MOST_STRANGERS: usize = 64;
+
+/// A rank of this job that has said hello, and the answer that it awaits.
+pub(super) struct Arrival {
+    pub(super) hello: Hello,
+    pub(super) answer: Hello,
+    pub(super) connection: Connection,
+}
+
 pub(super) struct Lobby {
     listener: Socket,
-    hello: Hello,
-    unknown: Vec<(Instant, Connection)>,
+    identity: Identity,
+    job: String,
+    unknown: VecDeque<(Instant, Connection)>,
     out_of_descriptors: bool,
 }
 
 impl Lobby {
-    pub(super) fn new(listener: Socket, hello: Hello) -> Self {
-        Self { listener, hello, unknown: Vec::new(), out_of_descriptors: false }
+    pub(super) fn new(listener: Socket, identity: Identity, job: String) -> Self {
+        Self { listener, identity, job, unknown: VecDeque::new(), out_of_descriptors: false }
     }
 
-    /// The hub's own hello.
-    pub(super) fn hello(&self) -> &Hello {
-        &self.hello
-    }
-
-    /// The ranks of this job that have said hello since the last call. They await the hub's.
-    pub(super) fn arrivals(&mut self) -> Result<Vec<(Hello, Connection)>, Fault> {
+    /// The ranks that have come since the last call.
+    pub(super) fn arrivals(&mut self) -> Result<Vec<Arrival>, Fault> {
         self.accept()?;
         let mut arrivals = Vec::new();
         for (since, mut connection) in std::mem::take(&mut self.unknown) {
             match connection.receive::<Hello>(HELLO_LIMIT) {
-                Ok(Some(hello)) if hello.job != self.hello.job => {
-                    connection.send(frame(&self.hello.refusal(&hello)));
-                }
-                Ok(Some(hello)) if hello.makes_sense() => arrivals.push((hello, connection)),
+                Ok(Some(hello)) => match hello.answer(&self.identity, &self.job) {
+                    Ok(answer) if hello.makes_sense() => {
+                        arrivals.push(Arrival { hello, answer, connection });
+                    }
+                    Ok(_) => {}
+                    Err(refusal) => connection.send(frame(&refusal)),
+                },
                 Ok(None) if !self.out_of_descriptors || since.elapsed() < TIME_TO_SPEAK => {
-                    self.unknown.push((since, connection));
+                    self.unknown.push_back((since, connection));
                 }
-                Ok(_) | Err(_) => {}
+                Ok(None) | Err(_) => {}
             }
         }
+        self.unknown.drain(..self.unknown.len().saturating_sub(self.room()));
         Ok(arrivals)
+    }
+
+    fn room(&self) -> usize {
+        MOST_STRANGERS + self.identity.size
     }
 
     fn accept(&mut self) -> Result<(), Fault> {
         self.out_of_descriptors = false;
-        // Asked first, because `accept` fails for want of a descriptor even if nobody is calling.
-        while until_ready(&mut [self.caller()], Duration::ZERO)? {
+        // So many at a time, or a flood would keep the hub from its deadline.
+        for _ in 0..self.room() {
+            // Asked first, because `accept` fails for want of a descriptor even if nobody is calling.
+            if !until_ready(&mut [self.caller()], Duration::ZERO)? {
+                break;
+            }
             match self.listener.accept() {
-                Ok(socket) => self.unknown.push((Instant::now(), Connection::new(socket))),
+                Ok(socket) => self.unknown.push_back((Instant::now(), Connection::new(socket))),
                 Err(Errno::AGAIN | Errno::CONNABORTED | Errno::INTR) => {}
                 // Strangers may be what holds the descriptors.
                 Err(Errno::MFILE) if !self.unknown.is_empty() => {

@@ -68,7 +68,8 @@ impl Search<'_> {
         if self.calls.iter().any(|call| call.lead == lead) {
             return Ok(());
         }
-        let hello = Hello::new(self.identity, lead.job.clone())?;
+        let hello =
+            Hello::call(self.identity, &lead.job).map_err(|it| it.on(self.identity.rank))?;
         let is_certain = self.guide.is_certain();
         let brief = Deadline::after(deadline.remaining().min(TIME_TO_CONNECT));
         match dial(lead.address, if is_certain { deadline } else { brief }) {
@@ -93,7 +94,7 @@ impl Search<'_> {
             call.connection.flush();
             match call.connection.receive::<Hello>(HELLO_LIMIT) {
                 Ok(None) => self.calls.push(call),
-                Ok(Some(theirs)) if theirs.job == call.hello.job => {
+                Ok(Some(theirs)) if call.hello.is_answered_by(&theirs, &call.lead.job) => {
                     return call.hello.agree_with(&theirs).map(|()| Some(call.connection));
                 }
                 Ok(Some(_)) => {

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use symheap_core::{Error, MAX_RANKS, Rank, Result};
+use symheap_core::{Error, Fault, MAX_RANKS, Rank, Result};
 
-use crate::Identity;
-use crate::environment::JOB;
 use crate::rendezvous::{MAX_VALUE_BYTES, encode};
+use crate::{Identity, name};
 
 /// The newline makes a server that reads lines answer, and so give itself away.
 pub(super) const MAGIC: &[u8] = b"symheap\n";
@@ -17,12 +16,11 @@ pub(super) const HEADER_BYTES: usize = MAGIC.len() + size_of::<u64>();
 /// Changes whenever a [`Report`] or an outcome does, and so whenever [`Error`] does.
 const VERSION: u32 = 1;
 
-const MAX_JOB_BYTES: usize = 1024;
 /// Covers the tags, lengths and numbers around a message's bytes.
 const OVERHEAD_BYTES: usize = 64;
 
 /// The longest body of a [`Hello`].
-pub(super) const HELLO_LIMIT: usize = MAX_JOB_BYTES + OVERHEAD_BYTES;
+pub(super) const HELLO_LIMIT: usize = 1024;
 /// The longest body of a [`Report`].
 pub(super) const REPORT_LIMIT: usize = MAX_VALUE_BYTES + OVERHEAD_BYTES;
 
@@ -43,23 +41,37 @@ pub(super) fn frame(message: &impl Serialize) -> Frame {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Hello {
     version: u32,
-    pub(super) job: String,
+    /// That the sender knows the job's name. Empty for a job that has none.
+    proof: String,
     pub(super) rank: Rank,
     pub(super) size: usize,
 }
 
 impl Hello {
-    pub(super) fn new(identity: &Identity, job: String) -> Result<Self> {
-        if job.len() > MAX_JOB_BYTES {
-            return Err(Error::setting(JOB, job, format!("at most {MAX_JOB_BYTES} bytes")));
-        }
-        Ok(Self { version: VERSION, job, rank: identity.rank, size: identity.size })
+    /// A spoke's. Its proof is fresh, so that no earlier answer fits it.
+    pub(super) fn call(identity: &Identity, job: &str) -> Result<Self, Fault> {
+        let nonce = name::random()?;
+        Ok(Self::new(identity, prove(job, &nonce, &claim(identity.rank, identity.size))))
     }
 
-    /// Shows `stranger` that it has come to the wrong job, without giving this job's name away.
-    pub(super) fn refusal(&self, stranger: &Self) -> Self {
-        let job = if stranger.job.is_empty() { "another" } else { "" };
-        Self { job: job.to_owned(), ..*self }
+    /// The hub's answer to this call, or its refusal if the caller is of another job.
+    pub(super) fn answer(&self, hub: &Identity, job: &str) -> Result<Self, Self> {
+        let nonce = self.proof.split(',').next().unwrap_or_default();
+        if name::is_same(&prove(job, nonce, &claim(self.rank, self.size)), &self.proof) {
+            Ok(Self::new(hub, prove(job, nonce, "hub")))
+        } else {
+            Err(Self::new(hub, "another job".to_owned()))
+        }
+    }
+
+    /// Whether `answer` to this call comes from the job's hub.
+    pub(super) fn is_answered_by(&self, answer: &Self, job: &str) -> bool {
+        let nonce = self.proof.split(',').next().unwrap_or_default();
+        name::is_same(&prove(job, nonce, "hub"), &answer.proof)
+    }
+
+    fn new(identity: &Identity, proof: String) -> Self {
+        Self { version: VERSION, proof, rank: identity.rank, size: identity.size }
     }
 
     /// Whether any rank could have sent it.
@@ -80,6 +92,17 @@ impl Hello {
         } else {
             Ok(())
         }
+    }
+}
+
+fn claim(rank: Rank, size: usize) -> String {
+    format!("rank {rank} of {size}")
+}
+
+fn prove(job: &str, nonce: &str, claim: &str) -> String {
+    match job {
+        "" => String::new(),
+        _ => format!("{nonce},{}", name::sign(job, &format!("{nonce},{claim}"))),
     }
 }
 
