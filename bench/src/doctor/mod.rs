@@ -1,5 +1,6 @@
 //! `symheap doctor`: what works on this host, and what to do about the rest.
 
+mod attach;
 mod gpus;
 mod machine;
 mod trials;
@@ -35,6 +36,7 @@ enum Kind {
     Fabric,
     Link,
     Sharing,
+    Attach,
     Simd,
     Limit,
     Setting,
@@ -50,6 +52,7 @@ impl Kind {
             Self::Fabric => ["Fabric domains", "named", "unnamed"],
             Self::Link => ["Links", "usable", "unusable"],
             Self::Sharing => ["Shared memory", "works", "FAILS"],
+            Self::Attach => ["Cross-memory attach", "works", "denied"],
             Self::Simd => ["SIMD paths", "usable", "unusable"],
             Self::Limit => ["Limits", "ok", "low"],
             Self::Setting => ["Settings", "ok", "BAD"],
@@ -77,6 +80,7 @@ pub fn main(args: &Args, invocation: &Invocation) -> Result<u8, Stop> {
     findings.extend(gpus::findings());
     findings.extend(trials::links());
     findings.push(trials::sharing(&invocation.program));
+    findings.push(attach::finding(&invocation.program));
     findings.extend(machine::simd_paths());
     findings.extend(machine::limits());
     findings.extend(trials::settings(invocation.settings));

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use symheap::{Config, DriverChoice, Error, LinkChoice, QpType, Simd, World};
+use symheap::{Attach, Config, DriverChoice, Error, LinkChoice, QpType, Simd, World};
 use symheap_gpu::Device;
 
 use super::{Finding, Kind};
@@ -27,6 +27,7 @@ const VARIABLES: &[(&str, Override)] = &[
     ("SYMHEAP_HEAP_LIMIT", |config| config.heap_limit(1 << 30)),
     ("SYMHEAP_THREADS", |config| config.threads(1)),
     ("SYMHEAP_SIMD", |config| config.simd(Simd::Portable)),
+    ("SYMHEAP_ATTACH", |config| config.attach(Attach::Auto)),
     ("SYMHEAP_TCP_INTERFACE", |config| config.tcp_interface("lo")),
     ("SYMHEAP_TCP_ADDRESS", |config| config.tcp_address([127, 0, 0, 1].into())),
     ("SYMHEAP_TCP_PORTS", |config| config.tcp_ports(0..=0)),
@@ -117,29 +118,31 @@ fn concerns_verbs(setting: &str) -> bool {
     setting.starts_with("SYMHEAP_RDMA_") || ["SYMHEAP_QP_TYPE", "--qp-type"].contains(&setting)
 }
 
+/// The first line that a subcommand prints on two new ranks that heed no setting.
+pub fn first_object(program: &Program, arguments: &[&str]) -> Result<serde_json::Value, String> {
+    let mut command = program.command();
+    command.args(arguments).args(["-n", "2", "--json", "--driver", "host"]);
+    command.args(["--timeout", &TIMEOUT_SECONDS.to_string()]).stdin(Stdio::null());
+    for (name, _) in VARIABLES {
+        command.env_remove(name);
+    }
+    symheap::Launcher::detach(&mut command);
+    let output = command.output().map_err(|error| format!("cannot start the ranks: {error}"))?;
+    let first = serde_json::Deserializer::from_slice(&output.stdout).into_iter().next();
+    first.and_then(Result::ok).filter(|_| output.status.success()).ok_or_else(|| {
+        String::from_utf8_lossy(&output.stderr).lines().next().map_or_else(
+            || format!("their job ended with {}", output.status),
+            |first| first.trim_start_matches("symheap: ").to_owned(),
+        )
+    })
+}
+
 /// Whether two processes can map each other's heaps, which a world of one does not show.
 pub fn sharing(program: &Program) -> Finding {
-    let mut bench = program.command();
-    bench.args(["bench", "put", "-n", "2", "--sizes", "64K", "--iters", "1", "--json"]);
-    bench
-        .args(["--driver", "host", "--timeout", &TIMEOUT_SECONDS.to_string()])
-        .stdin(Stdio::null());
-    for name in VARIABLES.iter().map(|(name, _)| *name).chain(["RANK", "WORLD_SIZE"]) {
-        bench.env_remove(name);
-    }
-    symheap::Launcher::detach(&mut bench);
-    let output = bench.output().map_err(|error| format!("cannot start the ranks: {error}"));
-    let detail = output.and_then(|output| {
-        let row: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-        let errors = String::from_utf8_lossy(&output.stderr);
-        match row["link"].as_str().filter(|_| output.status.success()) {
-            Some("mapped") => Ok("one process wrote into another's heap".to_owned()),
-            Some(link) => Err(format!("they cannot map each other's heaps, and use {link}")),
-            None => Err(errors.lines().next().map_or_else(
-                || format!("their job ended with {}", output.status),
-                |first| first.trim_start_matches("symheap: ").to_owned(),
-            )),
-        }
+    let row = first_object(program, &["bench", "put", "--sizes", "64K", "--iters", "1"]);
+    let detail = row.and_then(|row| match row["link"].as_str().unwrap_or_default() {
+        "mapped" => Ok("one process wrote into another's heap".to_owned()),
+        link => Err(format!("they cannot map each other's heaps, and use {link}")),
     });
     Finding::new(Kind::Sharing, "two ranks", detail)
 }
