@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_core::{Remote, Request, Result, Span, Ticket};
+use symheap_core::{MemoryKind, Remote, Request, Result, Span, Ticket};
+use symheap_lanes::{Lane, Loan, choose};
 
 use crate::group::{Awaited, Group, HEAD, WORD, Wait};
 use crate::header::{HEADER_WORDS, Header, Signature};
@@ -21,12 +22,14 @@ pub type Announcement = [u64; 2];
 pub enum Location {
     /// At an address of this process.
     Near(usize),
-    /// In the heap of a member that only a link reaches.
+    /// In a member's memory that is not mapped here.
     Far(usize, Remote),
 }
 
 pub struct Mailbox {
     pub group: Arc<Group>,
+    /// The call's input, if peers read it by cross-memory attach.
+    pub loan: Option<Loan>,
     channels: Vec<Channel>,
     announced: Vec<Announcement>,
     header: Header,
@@ -49,6 +52,7 @@ impl Mailbox {
         group.set_completed(count);
         Self {
             group,
+            loan: None,
             channels: vec![Channel::new(count); size],
             announced: vec![[0; 2]; size],
             header: Header::default(),
@@ -86,11 +90,13 @@ impl Mailbox {
     #[inline]
     pub fn end(&mut self) {
         self.ring();
+        self.loan = None;
         self.group.set_completed(self.header.sequence());
     }
 
     /// Ends a call that failed: no link touches its buffers after this.
     pub fn abandon(&mut self) {
+        self.loan = None;
         for (member, ticket) in self.in_flight.drain(..) {
             self.group.lanes().recall(self.group.rank_of(member), ticket);
         }
@@ -208,6 +214,16 @@ impl Mailbox {
         let address = self.group.lanes().address(rank, offset, bytes, self.timeout)?;
         let far = Location::Far(member, Remote::host(offset));
         Ok(address.map_or(far, Location::Near))
+    }
+
+    /// Where the `bytes` are that a member has announced by `key`.
+    #[inline]
+    pub fn locate(&self, member: usize, key: Remote, bytes: usize) -> Result<Location> {
+        let reach = self.group.lanes().reach(self.group.rank_of(member));
+        match choose(reach, MemoryKind::Host, key) {
+            Some(Lane::Mapped) => self.in_heap(member, key.offset, bytes),
+            _ => Ok(Location::Far(member, key)),
+        }
     }
 
     /// Starts a put or a get.

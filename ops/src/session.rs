@@ -155,12 +155,14 @@ impl Session {
         };
         let is_pairwise = matches!(call.counts, Counts::Pairwise { .. });
         let remote_starts = if is_pairwise { &self.remote_starts[..] } else { &[] };
-        let mut run = Run::new(call, (task, plan), (longest, remote_starts), mailbox, self.isa);
+        // SAFETY: the caller keeps the buffers valid, and `guarded` abandons on failure.
+        let mut run =
+            unsafe { Run::new(call, (task, plan), (longest, remote_starts), mailbox, self.isa) };
         let (mode, root, count) = (call.op as u8, task.root, count as u64);
         let signature = Signature { kind, dtype, mode, algorithm, in_place, root, count, digest };
         mailbox.begin(&signature, run.announcement(), call.timeout);
         let mut drive = || loop {
-            // SAFETY: the caller keeps the buffers valid, and `guarded` abandons on failure.
+            // SAFETY: as above.
             match unsafe { run.poll(mailbox, buffers) }? {
                 Progress::Done => return Ok(()),
                 Progress::AwaitsLink => mailbox.drain()?,

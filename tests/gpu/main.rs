@@ -20,6 +20,7 @@ mod fused;
 mod header;
 mod imports;
 mod kernels;
+mod lanes;
 mod start_up;
 mod streams;
 mod windows;

@@ -7,6 +7,7 @@ mod model;
 mod operands;
 
 mod arguments;
+mod attach;
 mod back_to_back;
 mod disagreement;
 mod footprint;

@@ -1,12 +1,12 @@
 //! Data arrives, whatever its size and wherever the ranks are.
 
 use rustix::mm::{Advice, madvise};
-use symheap::{Signal, World};
+use symheap::{Lane, MemoryKind, Signal, World};
 use symheap_cli::check;
 
 use crate::hosts::Hosts;
-use crate::over_tcp;
-use crate::support::{board, own_rank};
+use crate::support::{assert_sums, board, own_rank};
+use crate::{LARGE, over_tcp};
 
 fn check_across(count: usize, places: &[usize]) {
     Hosts::new(count).ranks(places).run(|world| {
@@ -29,6 +29,20 @@ fn check_passes_across_two_hosts() {
 #[test]
 fn check_passes_across_three_hosts_with_ranks_dealt_in_turn() {
     check_across(3, &[0, 1, 2, 0]);
+}
+
+#[test]
+fn ranks_with_one_host_name_that_cannot_share_memory_use_the_network() {
+    Hosts::new(2).ranks(&[0, 1]).run(|world| {
+        let (topology, peer) = (world.topology(), 1 - own_rank());
+        assert_eq!(topology.locations()[0].host(), topology.locations()[1].host());
+        let lanes = [
+            topology.lane(own_rank(), peer, MemoryKind::Host),
+            topology.ordinary_lane(own_rank(), peer),
+        ];
+        assert_eq!((lanes, world.link()), ([Some(Lane::Link); 2], "tcp"));
+        assert_sums(&world, LARGE);
+    });
 }
 
 #[test]

@@ -5,6 +5,7 @@
 pub mod board;
 pub mod job;
 pub mod process;
+pub mod seccomp;
 mod socket_link;
 
 use std::fmt::Display;

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use symheap::{DriverChoice, LinkChoice};
 
+use crate::seccomp;
 use crate::support::{Ended, SYMHEAP, script, succeed, symheap};
 
 /// Whether it is ok, and its detail.
@@ -12,6 +13,16 @@ fn finding(ended: &Ended, kind: &str, name: &str) -> (bool, String) {
     let found =
         ended.json().into_iter().find(is_it).unwrap_or_else(|| panic!("no {name}: {ended:#?}"));
     (found["ok"].as_bool().unwrap(), found["detail"].as_str().unwrap().to_owned())
+}
+
+#[test]
+fn attach_works_if_ranks_use_it_and_is_denied_under_seccomp() {
+    let ranks = succeed("topology --driver host --json").json();
+    let (works, _) = finding(&succeed("doctor --json"), "attach", "two ranks");
+    assert_eq!(works, ranks[0]["lanes"]["ordinary"][1] == "attach");
+    seccomp::deny();
+    let (works, detail) = finding(&succeed("doctor --json"), "attach", "two ranks");
+    assert!(!works && detail.contains("staged"), "{detail}");
 }
 
 #[test]

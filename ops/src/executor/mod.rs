@@ -1,6 +1,7 @@
 //! Runs a plan on the CPU.
 
 mod geometry;
+mod lending;
 mod run;
 
 use std::time::Duration;

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
-use symheap_core::{Request, Result, Span};
+use symheap_core::{Remote, Request, Result, Span};
+use symheap_lanes::Loan;
 use symheap_simd::{Form, Isa, Reducer, Store};
 
 use super::Call;
 use super::geometry::Geometry;
+use super::lending::lend_input;
 use crate::mailbox::{Announcement, Location, Mailbox};
 use crate::plan::{Extent, Place, Plan, Region, Step, Task};
 
-/// Announced in place of an offset: the data is in the team's staging area.
-const STAGED: u64 = u64::MAX;
+/// Announced in place of a packed key: the data is in the team's staging area.
+const STAGED: u64 = Remote::NOWHERE;
 
 /// An output this large would only push everything else out of the cache.
 const STREAMING_BYTES: usize = 16 << 20;
@@ -28,7 +30,7 @@ pub enum Progress {
 #[derive(Default)]
 pub struct Buffers {
     pub operands: Vec<*const u8>,
-    /// Where operands behind a link are fetched to: a piece for each, at most.
+    /// Where operands that are not mapped are fetched to: a piece for each, at most.
     fetched: Vec<u64>,
 }
 
@@ -54,20 +56,29 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// `longest` is the longest block of any rank, or the whole buffer if it has no blocks.
+    ///
+    /// # Safety
+    /// As for [`Self::poll`].
     #[inline]
-    pub fn new(
+    pub unsafe fn new(
         call: &'a Call<'a>,
         (task, plan): (Task, &'a Plan),
         (longest, remote_starts): (usize, &'a [usize]),
-        mailbox: &Mailbox,
+        mailbox: &mut Mailbox,
         isa: Isa,
     ) -> Self {
         let group = &mailbox.group;
         let geometry = Geometry::new(call, task, group.me(), longest, plan, &group.areas);
-        let announce = |address, is_offered: bool| {
-            let offset = group.lanes().heap().offset_of(address).filter(|_| is_offered);
-            offset.map_or(STAGED, |offset| offset as u64)
-        };
+        let in_heap = |address| group.lanes().heap().offset_of(address).map(Remote::host);
+        let offers_input =
+            !(plan.uses_inboxes() || plan.style.stages_in_place && call.is_in_place());
+        let mut input = in_heap(call.input).filter(|_| offers_input);
+        if offers_input && input.is_none() {
+            // SAFETY: the mailbox ends the loan with the call, and the plan is verified.
+            mailbox.loan = unsafe { lend_input(call, task, group) };
+            input = mailbox.loan.as_ref().map(Loan::key);
+        }
+        let output = in_heap(call.output).filter(|_| call.lends_output);
         let is_large = geometry.output_len * call.dtype.size() >= STREAMING_BYTES;
         Self {
             call,
@@ -77,10 +88,7 @@ impl<'a> Run<'a> {
             me: group.me() as u32,
             isa,
             reducer: Reducer::new(isa, call.dtype, call.op, group.size()),
-            announcement: [
-                announce(call.input, !(plan.style.stages_in_place && call.is_in_place())),
-                announce(call.output, call.lends_output),
-            ],
+            announcement: [input, output].map(|key| key.map_or(STAGED, Remote::pack)),
             // In place, the lines are in the cache already.
             output_store: if is_large && !call.is_in_place() {
                 Store::Streaming
@@ -253,7 +261,7 @@ impl<'a> Run<'a> {
         Ok(true)
     }
 
-    /// Lists the operands' addresses, and starts to fetch those behind a link.
+    /// Lists the operands' addresses, and starts to fetch those that are not mapped.
     #[inline]
     unsafe fn gather_operands(
         &self,
@@ -268,7 +276,7 @@ impl<'a> Run<'a> {
             let address = match self.locate(place, bytes, mailbox)? {
                 Location::Near(address) => address,
                 Location::Far(member, from) => {
-                    // Only the first operand behind a link can find the buffer too short.
+                    // Only the first such operand can find the buffer too short.
                     if buffers.fetched.len() < places.len() * words {
                         buffers.fetched.resize(places.len() * words, 0);
                     }
@@ -300,13 +308,13 @@ impl<'a> Run<'a> {
         };
         if rank == self.me {
             Ok(Location::Near(self.own(block_in_buffer).0))
-        } else if announced == STAGED {
-            Ok(mailbox.in_scratch(member, self.stage(region, block, mailbox)))
-        } else {
+        } else if let Some(key) = Remote::unpack(announced) {
             let start = self.remote_starts.get(member).copied();
             let start = start.unwrap_or_else(|| self.geometry.start_of(block_in_buffer));
             let first = start + self.round * self.geometry.piece;
-            mailbox.in_heap(member, announced as usize + first * self.call.dtype.size(), bytes)
+            mailbox.locate(member, key.plus(first * self.call.dtype.size()), bytes)
+        } else {
+            Ok(mailbox.in_scratch(member, self.stage(region, block, mailbox)))
         }
     }
 

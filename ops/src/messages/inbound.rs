@@ -3,14 +3,17 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use symheap_core::{DType, Error, Fault, Result, copy_shared};
+use symheap_core::{DType, Error, Fault, Remote, Request, Result, Space, Span, copy_shared};
 
-use super::{ENCLOSED, Letter, Outcomes, Receipt, Slot};
+use super::{Letter, Outcomes, Receipt, Slot};
 use crate::group::{Group, LINE, SLOTS};
 
 /// How long to wait for a sender to hand over a new chunk of its heap, and then before asking
 /// again. Whoever polls has a deadline of their own to mind.
 const PATIENCE: Duration = Duration::from_millis(100);
+
+/// The most bytes of ordinary memory that are read again if its sender stalls.
+const ATTACHED_PIECE: usize = 4 << 20;
 
 pub struct Inbound {
     /// Receives that have not looked at the held messages yet.
@@ -42,10 +45,10 @@ struct Arrival {
     tag: u64,
     dtype: DType,
     bytes: usize,
-    /// The bytes taken from the ring; `None` before the first part.
+    /// The bytes taken so far; `None` before the first.
     filled: Option<usize>,
     sink: Sink,
-    /// When the sender last failed to hand over the chunk of a lent buffer.
+    /// When the sender last failed to hand over a lent buffer.
     stalled_at: Option<Instant>,
 }
 
@@ -105,9 +108,9 @@ impl Inbound {
                 && receive.receipt == receipt
             {
                 arrival.sink = Sink::Held(Vec::new());
-                let filled = arrival.filled.unwrap_or(0);
+                let room = arrival.room(group, 0, arrival.filled.unwrap_or(0))?;
                 // SAFETY: the letter is valid until we return, and holds what has arrived so far.
-                unsafe { arrival.deposit(group, 0, receive.letter.address, filled) }?;
+                unsafe { copy_shared(receive.letter.address, room.address, room.bytes) };
             }
         }
         Ok(())
@@ -188,22 +191,19 @@ impl Arrival {
             if !head.has(*taken + 1) {
                 break;
             }
-            let ([.., lent], start) = (head.read::<4>(0), self.filled.unwrap_or(0));
-            let (source, bytes) = match lent {
-                ENCLOSED => {
-                    (group.local(slot.payload), (self.bytes - start).min(group.areas.slot_bytes))
+            let ([.., key], start) = (head.read::<4>(0), self.filled.unwrap_or(0));
+            match Remote::unpack(key) {
+                Some(lent) if self.borrow(group, lent)? => {}
+                Some(_) => break,
+                None => {
+                    let bytes = (self.bytes - start).min(group.areas.slot_bytes);
+                    let room = self.room(group, start, bytes)?;
+                    // SAFETY: the slot holds these bytes until we credit the part.
+                    unsafe { copy_shared(group.local(slot.payload), room.address, bytes) };
+                    self.filled = Some(start + bytes);
                 }
-                offset => match self.borrow(group, offset as usize)? {
-                    Some(address) => (address, self.bytes),
-                    None => break,
-                },
-            };
-            // SAFETY: the slot, or the lent buffer, holds these bytes until we credit the part.
-            unsafe { self.deposit(group, start, source, bytes) }?;
-            if lent != ENCLOSED {
-                group.confirm(self.from, u64::MAX)?;
             }
-            (self.filled, *taken) = (Some(start + bytes), *taken + 1);
+            *taken += 1;
             // A sender that has gone needs no credit.
             let _ = group.store(self.from, group.areas.credits + group.me() * LINE, *taken);
             group.ring([self.from]);
@@ -211,34 +211,35 @@ impl Arrival {
         Ok(())
     }
 
-    /// The address of a lent buffer, unless its sender is too slow to let us map it just now.
-    fn borrow(&mut self, group: &Group, offset: usize) -> Result<Option<usize>> {
-        if self.stalled_at.is_some_and(|stalled_at| stalled_at.elapsed() < PATIENCE) {
-            return Ok(None);
-        }
+    /// Reads the rest of a lent buffer, unless its sender is too slow to let us just now.
+    fn borrow(&mut self, group: &Group, lent: Remote) -> Result<bool> {
         let (lanes, sender) = (group.lanes(), group.rank_of(self.from));
-        match lanes.address(sender, offset, self.bytes, PATIENCE) {
-            Ok(None) => {
-                let action = format!("receive from rank {sender}");
-                Err(Fault::new(action, "its heap is not mapped here").on(lanes.rank()))
-            }
-            Err(Error::Timeout { .. }) => {
-                self.stalled_at = Some(Instant::now());
-                Ok(None)
-            }
-            mapped => mapped,
+        if self.stalled_at.is_some_and(|stalled_at| stalled_at.elapsed() < PATIENCE) {
+            return Ok(false);
+        } else if !lanes.is_mapped(sender) {
+            let action = format!("receive from rank {sender}");
+            return Err(Fault::new(action, "its heap is not mapped here").on(lanes.rank()));
         }
+        let piece = if lent.space == Space::Process { ATTACHED_PIECE } else { self.bytes };
+        for start in (self.filled.unwrap_or(0)..self.bytes).step_by(piece) {
+            let to = self.room(group, start, piece.min(self.bytes - start))?;
+            // SAFETY: the buffer is lent until we credit it, and a get from a mapped rank ends at once.
+            match unsafe {
+                lanes.post(sender, Request::Get { from: lent.plus(start), to }, PATIENCE)
+            } {
+                Err(Error::Timeout { .. }) => {
+                    self.stalled_at = Some(Instant::now());
+                    return Ok(false);
+                }
+                read => group.confirm(self.from, u64::MAX).and(read)?,
+            };
+            self.filled = Some(start + to.bytes);
+        }
+        Ok(true)
     }
 
-    /// # Safety
-    /// `source` holds `bytes`, which belong at `start` of the message, right after what is filled.
-    unsafe fn deposit(
-        &mut self,
-        group: &Group,
-        start: usize,
-        source: usize,
-        bytes: usize,
-    ) -> Result<()> {
+    /// Where `bytes` go that belong at `start` of the message, right after what is filled.
+    fn room(&mut self, group: &Group, start: usize, bytes: usize) -> Result<Span> {
         let target = match &mut self.sink {
             Sink::Receive(receive) => receive.letter.address,
             Sink::Held(held) => {
@@ -251,8 +252,6 @@ impl Arrival {
                 held.as_mut_ptr() as usize
             }
         };
-        // SAFETY: either sink has room for the part; the source is the caller's promise.
-        unsafe { copy_shared(source, target + start, bytes) };
-        Ok(())
+        Ok(Span { address: target + start, bytes })
     }
 }

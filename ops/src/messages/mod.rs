@@ -1,15 +1,15 @@
 //! Send and receive, apart from the team's collectives.
 //!
 //! Each ordered pair has a ring of slots in the receiver's scratch. A message is copied through it
-//! in parts, unless it is large and in a mapped heap: then one slot says where, and the receiver
-//! copies it from there. Whoever polls one operation advances them all.
+//! in parts, unless it is large and the receiver can read it where it is: then one slot has its key,
+//! and the receiver copies it from there. Whoever polls one operation advances them all.
 
 mod inbound;
 mod outbound;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use symheap_core::{DType, Result};
+use symheap_core::{DType, Remote, Result};
 
 use crate::group::{Group, HEAD, SLOTS, WORD};
 use crate::signal::HEAD_WORDS;
@@ -17,11 +17,11 @@ use crate::signal::HEAD_WORDS;
 use inbound::Inbound;
 use outbound::Outbound;
 
-/// A part's words: tag, dtype, the message's bytes, and its offset in the sender's heap.
+/// A part's words: tag, dtype, the message's bytes, and the key of the sender's buffer.
 const LABEL_WORDS: usize = 4;
 
-/// In place of that offset: the bytes are in the slots.
-const ENCLOSED: u64 = u64::MAX;
+/// In place of that key: the bytes are in the slots.
+const ENCLOSED: u64 = Remote::NOWHERE;
 
 /// A buffer to send, or to receive into.
 #[derive(Clone, Copy, Debug)]

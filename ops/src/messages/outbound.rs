@@ -3,10 +3,14 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use symheap_core::{Request, Result, Span, Ticket, copy_shared};
+use symheap_core::{Remote, Request, Result, Span, Ticket, copy_shared};
+use symheap_lanes::Loan;
 
 use super::{ENCLOSED, Letter, Outcomes, Receipt, Slot};
 use crate::group::{Group, HEAD, LINE, NOTICE, SLOTS};
+
+/// From here on cross-memory attach beats the ring.
+const ATTACH_FROM: usize = 1 << 20;
 
 pub struct Outbound {
     /// In the order of their calls.
@@ -32,6 +36,8 @@ struct Send {
     last: u64,
     /// Whether that part lends the buffer, so that the send ends only once it is taken.
     is_lent: bool,
+    /// Of a lent buffer that is not in the heap.
+    loan: Option<Loan>,
     ticket: Option<Ticket>,
 }
 
@@ -51,6 +57,7 @@ impl Outbound {
             posted: None,
             last: 0,
             is_lent: false,
+            loan: None,
             ticket: None,
         });
     }
@@ -107,8 +114,8 @@ impl Send {
         let (areas, slot) = (&group.areas, Slot::new(group, group.me(), count, bytes));
         let outgoing = self.to * SLOTS + count as usize % SLOTS;
         // What fits the ring is never lent, so when a send returns does not depend on its buffer.
-        let can_lend = bytes > SLOTS * areas.slot_bytes && group.layout().all_mapped;
-        let lent = group.lanes().heap().offset_of(address).filter(|_| can_lend);
+        let can_lend = self.posted.is_none() && bytes > SLOTS * areas.slot_bytes;
+        let lent = can_lend.then(|| self.lend(group)).flatten();
         self.last = count;
         let start = self.posted.unwrap_or(0);
         let part = Span { address: address + start, bytes: (bytes - start).min(areas.slot_bytes) };
@@ -128,7 +135,7 @@ impl Send {
             self.ticket =
                 unsafe { group.lanes().post(group.rank_of(self.to), request, Duration::ZERO) }?;
         }
-        let label = [tag, dtype as u64, bytes as u64, lent.map_or(ENCLOSED, |at| at as u64)];
+        let label = [tag, dtype as u64, bytes as u64, lent.map_or(ENCLOSED, Remote::pack)];
         group.post(
             self.to,
             slot.head,
@@ -138,6 +145,18 @@ impl Send {
         )?;
         group.ring([self.to]);
         Ok(())
+    }
+
+    /// The buffer's key, if the receiver is to read it where it is.
+    fn lend(&mut self, group: &Group) -> Option<Remote> {
+        let (lanes, Letter { address, bytes, .. }) = (group.lanes(), self.letter);
+        if let Some(offset) = lanes.heap().offset_of(address) {
+            return group.layout().all_mapped.then_some(Remote::host(offset));
+        }
+        let (span, reader) = (Span { address, bytes }, group.rank_of(self.to));
+        // SAFETY: the letter is valid and unchanged until the send, and the loan with it, is dropped.
+        self.loan = unsafe { lanes.lend(span, bytes >= ATTACH_FROM, [reader].into_iter()) };
+        self.loan.as_ref().map(Loan::key)
     }
 
     fn withdraw(&self, group: &Group, ring: &mut Ring) {
