@@ -44,4 +44,4 @@ endef
 $(foreach vendor,nvidia amd musa,$(eval $(call driver,$(vendor))))
 
 include $(wildcard */build.mk)
--include $(wildcard $(OUT)/obj/*.d $(OUT)/obj/*/*.d)
+-include $(wildcard $(OUT)/obj/*.d $(OUT)/obj/*/*.d $(OUT)/obj/*/*/*.d)

@@ -17,7 +17,8 @@ uint32_t next_number = first_number;
 Objection find(const Domain& domain, uint32_t number, Key*& key) {
     auto found = keys.find(number);
     if (found == keys.end()) {
-        return number >= first_number && number < next_number ? key_is_gone : "there is no such key";
+        return number >= first_number && number < next_number ? key_is_gone
+                                                              : "there is no such key";
     }
     key = found->second;
     return &key->domain == &domain ? nullptr : "the key is of another protection domain";
@@ -48,14 +49,16 @@ Key::~Key() { keys.erase(local); }
 Objection access(const Use& use, uint32_t key, uint64_t address, uint64_t bytes, char* packet,
                  bool is_to_memory) {
     if (bytes == 0) return nullptr;
-    return reach(use, use.is_remote() ? key ^ remote_bit : key, address, bytes, packet, is_to_memory);
+    return reach(use, use.is_remote() ? key ^ remote_bit : key, address, bytes, packet,
+                 is_to_memory);
 }
 
 Objection access(const Use& use, const std::vector<Segment>& segments, uint64_t offset,
                  uint64_t bytes, char* packet, bool is_to_memory) {
     uint64_t start = 0;
     for (const Segment& segment : segments) {
-        uint64_t from = std::max(start, offset), to = std::min(start + segment.bytes, offset + bytes);
+        uint64_t from = std::max(start, offset),
+                 to = std::min(start + segment.bytes, offset + bytes);
         if (from < to) {
             Objection objection = reach(use, segment.key, segment.address + from - start, to - from,
                                         packet ? packet + from - offset : nullptr, is_to_memory);

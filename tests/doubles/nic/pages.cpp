@@ -36,7 +36,8 @@ std::unique_ptr<Pages> map_file(int file, size_t offset, size_t bytes) {
     void* mapping = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset - inner);
     close(file);
     if (mapping == MAP_FAILED) return failed(ENOMEM);
-    return std::unique_ptr<Pages>(new Pages{static_cast<char*>(mapping) + inner, mapping, length, {}});
+    return std::unique_ptr<Pages>(
+        new Pages{static_cast<char*>(mapping) + inner, mapping, length, {}});
 }
 
 std::unique_ptr<Pages> pin_peer_memory(std::uintptr_t address, size_t bytes) {
@@ -71,7 +72,8 @@ char* alias_of(char* start, size_t bytes) {
 bool is_hips_memory(int descriptor) {
     char name[128] = {};
     std::string link = "/proc/self/fd/" + std::to_string(descriptor);
-    return readlink(link.c_str(), name, sizeof name - 1) > 0 && std::strstr(name, hip_memory_suffix);
+    return readlink(link.c_str(), name, sizeof name - 1) > 0 &&
+           std::strstr(name, hip_memory_suffix);
 }
 
 template <typename Unit>

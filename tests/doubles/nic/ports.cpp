@@ -102,8 +102,12 @@ const Limits& limits() {
 bool is_ipv4(const GidBytes& gid) { return gid[0] == 0 && gid[10] == 0xff && gid[11] == 0xff; }
 
 Envelope envelope_of(const Nic& nic, const Path& path) {
-    return {host(), nic.is_roce,              nic.is_active && !nic.is_cut,
-            path,   nic.gids[path.gid_index], nic.partitions[path.partition_index]};
+    return {host(),
+            nic.is_roce,
+            nic.is_active && !nic.is_cut,
+            path,
+            nic.gids[path.gid_index],
+            nic.partitions[path.partition_index]};
 }
 
 const char* why_lost(const Envelope& envelope, const Nic& nic, const Path& path) {
@@ -117,8 +121,8 @@ const char* why_lost(const Envelope& envelope, const Nic& nic, const Path& path)
     }
     if (envelope.path.is_global && !has_gid) return "the port has no such GID of that type";
     // There is a router between any two hosts on Ethernet.
-    bool is_routable = envelope.source.type == Gid::roce_v2 && envelope.path.hop_limit > 1 &&
-                       envelope.source.bytes[0] != 0xfe && envelope.path.gid[0] != 0xfe;
+    bool is_routable = envelope.source.type == Gid::roce_v2 && envelope.source.bytes[0] != 0xfe &&
+                       envelope.path.gid[0] != 0xfe;
     if (nic.is_roce && envelope.host != host() && !is_routable) return "it cannot be routed";
     uint16_t own = nic.partitions[path.partition_index], other = envelope.partition;
     bool is_same = (own | full_member) == (other | full_member) && (own & ~full_member);

@@ -50,7 +50,6 @@ struct Path {
     bool is_global = false;
     GidBytes gid = {};
     size_t gid_index = 0, partition_index = 0;
-    int hop_limit = 0;
     uint32_t mtu = 0;
 };
 

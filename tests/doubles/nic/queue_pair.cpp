@@ -91,8 +91,13 @@ uint32_t sequence_after(uint32_t sequence, uint64_t bytes, uint32_t mtu) {
 }
 
 void report_fault(Operation operation, Objection objection) {
-    const char* names[] = {"a WRITE", "a READ",    "a fetch-add",         "a compare-and-swap",
-                           "a SEND",  "a receive", "binding an indirect key"};
+    const char* names[] = {"a WRITE",
+                           "a READ",
+                           "a fetch-add",
+                           "a compare-and-swap",
+                           "a SEND",
+                           "a receive",
+                           "binding an indirect key"};
     report_broken_rule(std::string(names[int(operation)]) + " failed: " + objection);
 }
 

@@ -67,10 +67,10 @@ bool QueuePair::send_part(Request& request) {
     bool is_first = sent_bytes_ == 0, pauses = is_first && request.lag;
     uint64_t end = is_fetch(request.operation) ? 0 : request.bytes - sent_bytes_;
     uint64_t start = part_before(request.address, end, pauses ? 8 : most_payload);
-    Packet& packet = wire_->draft({request.operation, Syndrome::none, is_first, start == 0,
-                                   request.sequence, request.key, uint32_t(end - start),
-                                   request.address, request.bytes, start, request.operand,
-                                   request.compare});
+    Packet& packet =
+        wire_->draft({request.operation, Syndrome::none, is_first, start == 0, request.sequence,
+                      request.key, uint32_t(end - start), request.address, request.bytes, start,
+                      request.operand, request.compare});
     if (request.is_inline) {
         request.inline_data.copy(packet.payload(), end - start, start);
     } else {

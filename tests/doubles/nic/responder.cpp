@@ -111,13 +111,13 @@ bool Responder::take(Packet& packet) {
     if (packet.is_first && !admit(packet)) return false;
     Operation operation = packet.operation;
     Use use{pair_->domain, right_for(operation)};
-    Objection invalid =
-        peer_.envelope.path.mtu != pair_->path.mtu ? "the two ends' MTUs differ"
-        : is_fetch(operation) && peer_.most_fetches > pair_->most_fetches_served
-            ? "max_rd_atomic is above the responder's max_dest_rd_atomic"
-        : is_atomic(operation) && !use.domain.nic->has_atomics ? "the responder has no atomics"
-        : is_atomic(operation) && packet.address % 8 != 0      ? "the word is misaligned"
-                                                               : nullptr;
+    Objection invalid = peer_.envelope.path.mtu != pair_->path.mtu ? "the two ends' MTUs differ"
+                        : is_fetch(operation) && peer_.most_fetches > pair_->most_fetches_served
+                            ? "max_rd_atomic is above the responder's max_dest_rd_atomic"
+                        : is_atomic(operation) && !use.domain.nic->has_atomics
+                            ? "the responder has no atomics"
+                        : is_atomic(operation) && packet.address % 8 != 0 ? "the word is misaligned"
+                                                                          : nullptr;
     if (invalid) return refuse(packet, Syndrome::invalid_request, invalid);
     if (operation == Operation::send) return take_send(packet);
     Objection denied = pair_->rights & use.right

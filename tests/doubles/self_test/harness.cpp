@@ -147,6 +147,7 @@ void use_gpu(int ordinal) {
     OK(call("CtxSetCurrent", context));
 }
 
+void ignore_leaks_at_exit() { checks_for_leaks = false; }
 void check_for_leaks_at_exit() { checks_for_leaks = true; }
 
 Word kernel(const char* name) {
@@ -171,13 +172,13 @@ void with_other_process(const char* settings, void (*own)(int), void (*other)(in
     OK(status);
 }
 
-int main(int, char** arguments) {
+int main(int count, char** arguments) {
     vendor = arguments[1];
-    compile_kernels();
+    if (count < 3 || std::strcmp(arguments[2], "--no-kernels") != 0) compile_kernels();
     int passed = 0, failed = 0;
     for (const Listed& test : cases()) {
         if (std::strstr(test.vendors, vendor.c_str())) ++(passes(test) ? passed : failed);
     }
     std::printf("%s: %d passed, %d failed\n", vendor.c_str(), passed, failed);
-    return failed > 0;
+    return failed > 0 || passed == 0;
 }

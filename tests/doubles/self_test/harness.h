@@ -41,6 +41,7 @@ constexpr Word descriptor_type = 1, fabric_type = 8;
 
 // Makes a GPU current. From then on the case ends without the check for leaks.
 void use_gpu(int ordinal = 0);
+void ignore_leaks_at_exit();
 void check_for_leaks_at_exit();
 
 int try_create(Word* handle, Word bytes, Word types = descriptor_type, int ordinal = 0);

@@ -96,7 +96,8 @@ void Object::destroy() {
 
 Object& Object::find(const void* handle, const char* noun) {
     auto found = objects.find(handle);
-    if (found != objects.end() && std::strcmp(found->second->kind, noun) == 0) return *found->second;
+    if (found != objects.end() && std::strcmp(found->second->kind, noun) == 0)
+        return *found->second;
     misuse(EINVAL, std::string("that is no live ") + noun);
 }
 

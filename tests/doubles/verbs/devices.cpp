@@ -90,7 +90,9 @@ __be64 ibv_get_device_guid(ibv_device* device) {
     return guid;
 }
 
-int ibv_fork_init() { return call(__func__, [] {}); }
+int ibv_fork_init() {
+    return call(__func__, [] {});
+}
 
 ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 

@@ -19,7 +19,8 @@ struct Region : Object {
 
 // `start` is an address, or an offset in a dma-buf.
 template <typename Pin>
-ibv_mr* add_region(ibv_pd* pd, uint64_t start, size_t bytes, uint64_t iova, unsigned rights, Pin pin) {
+ibv_mr* add_region(ibv_pd* pd, uint64_t start, size_t bytes, uint64_t iova, unsigned rights,
+                   Pin pin) {
     Domain& domain = live<Domain>(pd);
     require(rights < 2 * nic::remote_atomic, "the double knows only the four plain access flags");
     require(!(rights & (nic::remote_write | nic::remote_atomic)) || (rights & nic::local_write),
@@ -34,7 +35,8 @@ ibv_mr* add_region(ibv_pd* pd, uint64_t start, size_t bytes, uint64_t iova, unsi
     key.address = iova;
     key.bytes = bytes;
     key.pages = std::move(pages);
-    region->handle = {pd->context, pd, reinterpret_cast<void*>(start), bytes, 0, key.local, key.remote};
+    region->handle = {pd->context, pd,        reinterpret_cast<void*>(start), bytes, 0,
+                      key.local,   key.remote};
     return region->publish(region->handle);
 }
 

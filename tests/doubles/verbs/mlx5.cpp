@@ -24,7 +24,8 @@ const ibv_qp_ex* handle_for(const mlx5dv_qp_ex* qp) {
     return handles[qp];
 }
 
-void bind_list(mlx5dv_qp_ex* qp, mlx5dv_mkey* mkey, uint32_t rights, uint16_t count, ibv_sge* list) {
+void bind_list(mlx5dv_qp_ex* qp, mlx5dv_mkey* mkey, uint32_t rights, uint16_t count,
+               ibv_sge* list) {
     build("mlx5dv_wr_mr_list", handle_for(qp), [&](QueuePair& pair) {
         const nic::Key& key = live<IndirectKey>(mkey).key;
         if (!(pair.handle.wr_flags & IBV_SEND_INLINE)) misuse(EOPNOTSUPP, "it must be inline");
@@ -59,11 +60,12 @@ ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* wanted,
         mlx5dv_qp_init_attr own = given ? *given : mlx5dv_qp_init_attr{};
         bool has_flags = own.comp_mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
         bool has_operations = own.comp_mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
-        require(own.comp_mask == uint64_t(has_flags * MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS |
-                                          has_operations * MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS) &&
-                    !(has_flags && own.create_flags & ~MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE) &&
-                    !(has_operations && own.send_ops_flags & ~MLX5DV_QP_EX_WITH_MR_LIST),
-                "the double does not know one of the flags");
+        require(
+            own.comp_mask == uint64_t(has_flags * MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS |
+                                      has_operations * MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS) &&
+                !(has_flags && own.create_flags & ~MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE) &&
+                !(has_operations && own.send_ops_flags & ~MLX5DV_QP_EX_WITH_MR_LIST),
+            "the double does not know one of the flags");
         require(!has_operations || (wanted->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS),
                 "mlx5's operations need IBV_QP_INIT_ATTR_SEND_OPS_FLAGS");
         QueuePair& pair = create_queue_pair(context, *wanted);

@@ -118,11 +118,14 @@ std::vector<nic::Segment> segments_of(const ibv_sge* list, size_t count);
 template <typename Body>
 void build(const char* function, const void* handle, Body body) {
     QueuePair* pair = nullptr;
-    int error = call(function, [&] {
-        pair = &live<QueuePair>(handle);
-        require(pair->is_building, "ibv_wr_start has not been called");
-        if (!pair->building_error) body(*pair);
-    }, Entry::polling);
+    int error = call(
+        function,
+        [&] {
+            pair = &live<QueuePair>(handle);
+            require(pair->is_building, "ibv_wr_start has not been called");
+            if (!pair->building_error) body(*pair);
+        },
+        Entry::polling);
     if (error && pair) pair->building_error = error;
 }
 

@@ -61,7 +61,8 @@ Request translate(const QueuePair& pair, const ibv_send_wr& given) {
         request.key = atomic.rkey;
         request.address = atomic.remote_addr;
         request.compare = atomic.compare_add;
-        request.operand = request.operation == Operation::fetch_add ? atomic.compare_add : atomic.swap;
+        request.operand =
+            request.operation == Operation::fetch_add ? atomic.compare_add : atomic.swap;
     } else if (request.operation != Operation::send) {
         request.key = given.wr.rdma.rkey;
         request.address = given.wr.rdma.remote_addr;
@@ -92,7 +93,8 @@ Request& latest(QueuePair& pair) {
 }
 
 void set_sge_list(ibv_qp_ex* qp, size_t count, const ibv_sge* list) {
-    build("ibv_wr_set_sge", qp, [&](QueuePair& pair) { set_segments(pair, latest(pair), list, count); });
+    build("ibv_wr_set_sge", qp,
+          [&](QueuePair& pair) { set_segments(pair, latest(pair), list, count); });
 }
 
 void start(ibv_qp_ex* qp) {
@@ -126,7 +128,8 @@ int complete(ibv_qp_ex* qp) {
 
 std::vector<nic::Segment> segments_of(const ibv_sge* list, size_t count) {
     std::vector<nic::Segment> segments(count);
-    for (size_t at = 0; at < count; ++at) segments[at] = {list[at].addr, list[at].length, list[at].lkey};
+    for (size_t at = 0; at < count; ++at)
+        segments[at] = {list[at].addr, list[at].length, list[at].lkey};
     return segments;
 }
 
@@ -173,7 +176,9 @@ void add_builders(ibv_qp_ex& handle) {
     handle.wr_abort = [](ibv_qp_ex* qp) {
         call("ibv_wr_abort", [&] { end_batch(live<QueuePair>(qp)); }, Entry::polling);
     };
-    handle.wr_send = [](ibv_qp_ex* qp) { begin_remote(qp, Operation::send, IBV_QP_EX_WITH_SEND, 0, 0); };
+    handle.wr_send = [](ibv_qp_ex* qp) {
+        begin_remote(qp, Operation::send, IBV_QP_EX_WITH_SEND, 0, 0);
+    };
     handle.wr_rdma_write = [](ibv_qp_ex* qp, uint32_t key, uint64_t address) {
         begin_remote(qp, Operation::write, IBV_QP_EX_WITH_RDMA_WRITE, key, address);
     };
@@ -181,7 +186,8 @@ void add_builders(ibv_qp_ex& handle) {
         begin_remote(qp, Operation::read, IBV_QP_EX_WITH_RDMA_READ, key, address);
     };
     handle.wr_atomic_fetch_add = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, uint64_t add) {
-        begin_remote(qp, Operation::fetch_add, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, key, address, add);
+        begin_remote(qp, Operation::fetch_add, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, key, address,
+                     add);
     };
     handle.wr_atomic_cmp_swp = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, uint64_t compare,
                                   uint64_t swap) {

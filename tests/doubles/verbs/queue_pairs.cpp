@@ -92,10 +92,10 @@ nic::Path path_of(const nic::Nic& nic, const ibv_qp_attr& all) {
     path.mtu = 128 << all.path_mtu;
     if (!(path.is_global = address.is_global)) return path;
     path.gid_index = address.grh.sgid_index;
-    path.hop_limit = address.grh.hop_limit;
     std::memcpy(path.gid.data(), address.grh.dgid.raw, path.gid.size());
-    require(path.gid_index < nic.gids.size() && nic.gids[path.gid_index].type > nic::Gid::unreadable,
-            "there is no GID at the source's index");
+    require(
+        path.gid_index < nic.gids.size() && nic.gids[path.gid_index].type > nic::Gid::unreadable,
+        "there is no GID at the source's index");
     // Linux finds no route to resolve the address by.
     if (nic::is_ipv4(path.gid) != nic::is_ipv4(nic.gids[path.gid_index].bytes)) refuse(EINVAL);
     return path;
@@ -149,7 +149,8 @@ QueuePair& create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex& wanted) 
             "the mask lacks the protection domain, or has what the double does not know");
     require(wanted.qp_type == IBV_QPT_RC && !wanted.srq, "the double has only plain RC pairs");
     Domain& domain = live<Domain>(wanted.pd);
-    auto &sends = live<CompletionQueue>(wanted.send_cq), &receives = live<CompletionQueue>(wanted.recv_cq);
+    auto &sends = live<CompletionQueue>(wanted.send_cq),
+         &receives = live<CompletionQueue>(wanted.recv_cq);
     require(wanted.pd->context == context && sends.handle.context == context &&
                 receives.handle.context == context,
             "the domain and the completion queues are not all of this context");
@@ -184,7 +185,8 @@ QueuePair& create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex& wanted) 
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
-    return create("ibv_create_qp", [&] { return &create_queue_pair(context, *wanted).handle.qp_base; });
+    return create("ibv_create_qp",
+                  [&] { return &create_queue_pair(context, *wanted).handle.qp_base; });
 }
 
 extern "C" {
