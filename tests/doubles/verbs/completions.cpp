@@ -151,17 +151,27 @@ ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* user, ibv_comp_ch
     });
 }
 
+// It waits until the events that have been taken are acknowledged, which another thread may do.
 int ibv_destroy_cq(ibv_cq* cq) {
+    const nic::Microseconds limit = nic::now() + 10'000'000;
+    bool is_waiting = false;
     auto destroy = [&] {
+        is_waiting = false;
         CompletionQueue& queue = live<CompletionQueue>(cq);
-        require(queue.unacknowledged == 0, "it would wait for ever for events to be acknowledged");
+        require(queue.unacknowledged == 0 || nic::now() < limit, "events stay unacknowledged");
+        if ((is_waiting = queue.unacknowledged > 0)) return;
         Channel* channel = queue.channel;
         for (size_t at = channel ? channel->events.size() : 0; at-- > 0;) {
             if (channel->events[at] == &queue) take_event(*channel, channel->events.begin() + at);
         }
         queue.destroy();
     };
-    return call(__func__, destroy, Entry::cleanup);
+    int error = call(__func__, destroy, Entry::cleanup);
+    while (is_waiting) {
+        usleep(1000);
+        if (int later = call(__func__, destroy, Entry::polling)) error = later;
+    }
+    return error;
 }
 
 int ibv_get_cq_event(ibv_comp_channel* handle, ibv_cq** cq, void** user) {

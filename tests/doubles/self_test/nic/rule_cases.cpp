@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "self_test/nic/end.h"
 
@@ -114,6 +115,22 @@ CASE(what_is_in_use_cannot_be_destroyed, nic, "", "still in use") {
     End end;
     EXPECT(ibv_dealloc_pd(end.pd), EBUSY);
     EXPECT(ibv_destroy_cq(end.cq), EBUSY);
+}
+
+CASE(destroying_a_completion_queue_waits_for_acknowledgements, nic, "", nullptr) {
+    auto [near, other, far] = Pair();
+    ibv_cq* cq;
+    void* user;
+    OK(ibv_req_notify_cq(near.cq, 0));
+    OK(near.post(WRITE, near.part(0, 8), far));
+    OK(ibv_get_cq_event(near.channel, &cq, &user));
+    OK(ibv_destroy_qp(near.qp));
+    std::thread late([&] {
+        usleep(10000);
+        ibv_ack_cq_events(cq, 1);
+    });
+    OK(ibv_destroy_cq(cq));
+    late.join();
 }
 
 CASE(leaks_are_reported, nic, "", "at exit: context: 1, memory region: 1, protection domain: 1") {
