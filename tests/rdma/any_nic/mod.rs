@@ -1,0 +1,5 @@
+//! What must hold on every NIC.
+
+mod failures;
+mod link;
+mod worlds;
