@@ -4,6 +4,8 @@
 #[expect(dead_code, reason = "the drivers' tests use the rest")]
 #[path = "../drivers/framework.rs"]
 mod framework;
+#[path = "../network/hosts.rs"]
+mod hosts;
 #[expect(dead_code, reason = "the drivers' tests use the rest")]
 #[path = "../drivers/rig.rs"]
 mod rig;

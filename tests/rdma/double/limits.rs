@@ -1,12 +1,15 @@
 //! NICs and hosts that allow little, and requests that fail.
 
+use std::time::Duration;
+
 use rustix::process::Resource;
 use symheap::{Error, World};
 
 use super::calls;
 use crate::ends::noise;
+use crate::hosts::Hosts;
 use crate::over_verbs;
-use crate::support::{assert_mentions, assert_sums, own_rank, process};
+use crate::support::{assert_mentions, assert_sums, board, own_rank, process};
 
 #[test]
 fn a_memlock_limit_is_an_error_on_all_with_the_bytes_the_limit_and_the_remedy() {
@@ -62,7 +65,7 @@ fn a_request_that_fails_blames_the_fabric_and_not_the_living_peer() {
         };
         assert!(matches!(error, Error::System { .. }), "{error}");
         assert_mentions(&error, &[["remote operation error", "cut the connection"][own_rank()]]);
-        crate::support::board::meet("failed", 0..2);
+        board::meet("failed", 0..2);
     });
 }
 
@@ -70,9 +73,32 @@ fn a_request_that_fails_blames_the_fabric_and_not_the_living_peer() {
 fn pairs_are_made_only_for_the_peers_that_a_rank_talks_to() {
     over_verbs(6).env("SYMHEAP_QP_TYPE", "standard").run(|world| {
         // Each has tried the next rank, and been tried by the one before.
-        crate::support::board::meet("joined", 0..6);
+        board::meet("joined", 0..6);
         assert_eq!(calls(c"ibv_create_qp"), 2);
-        crate::support::board::meet("counted", 0..6);
+        board::meet("counted", 0..6);
         drop(world);
+    });
+}
+
+/// The double's packets pass whatever the network does, so the waiting ranks send none.
+#[test]
+fn across_hosts_auto_takes_verbs_and_a_silent_host_is_named_within_10_s() {
+    let hosts = Hosts::new(2);
+    let rank = || {
+        let world = World::from_env().unwrap();
+        assert_eq!(world.link(), "verbs");
+        assert_sums(&world, 5000);
+        board::post(&format!("ready-{}", own_rank()), "");
+        let peer = 1 - own_rank();
+        assert_eq!(world.receive(&mut [0], peer).unwrap_err(), Error::Died { rank: peer.into() });
+        let delay = process::uptime() - Duration::from_micros(board::read("cut"));
+        assert!(delay < Duration::from_secs(10), "{delay:?}");
+        board::meet("named", 0..2);
+    };
+    hosts.ranks(&[0, 1]).env("SYMHEAP_DRIVER", "host").supervise(rank, |job| {
+        (0..2).for_each(|rank| board::wait_for(&format!("ready-{rank}")));
+        hosts.on_switch("ip link set port1 down");
+        board::post("cut", process::uptime().as_micros());
+        assert_eq!(job.wait().unwrap(), []);
     });
 }
