@@ -96,6 +96,9 @@ pub unsafe trait Driver: Send + Sync {
     /// Both ranges are valid for `bytes`, and do not overlap.
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<(), Fault>;
 
+    /// Says that a device holds the pages of `span`, so that `clear` must never replace them.
+    fn keep_pages(&self, _span: Span) {}
+
     /// A dma-buf that starts with `span`, which is whole pages of one allocation. `None` if the
     /// driver makes none.
     fn dma_buf(&self, _span: Span) -> Option<OwnedFd> {

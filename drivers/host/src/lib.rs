@@ -23,12 +23,15 @@ pub struct HostDriver {
     file: Arc<MemoryFile>,
     /// The address up to which a NIC holds the pages of this driver's heap.
     pinned_until: AtomicUsize,
+    /// The address below which a GPU may hold some.
+    kept_until: AtomicUsize,
 }
 
 impl HostDriver {
     /// A driver with an empty memory file.
     pub fn new() -> Result<Self, Fault> {
-        Ok(Self { file: Arc::new(MemoryFile::new()?), pinned_until: AtomicUsize::new(0) })
+        let (pinned_until, kept_until) = Default::default();
+        Ok(Self { file: Arc::new(MemoryFile::new()?), pinned_until, kept_until })
     }
 
     /// Commits `span`, and has a NIC pin it by `register`. Left to itself, that would commit the
@@ -43,8 +46,8 @@ impl HostDriver {
     ) -> Result<(), Fault> {
         // SAFETY: passed on to the caller.
         unsafe {
-            pages::clear(span)?;
-            register().inspect_err(|_| pages::discard(span))?;
+            pages::clear(span, 0)?;
+            register().inspect_err(|_| pages::discard(span, 0))?;
         }
         self.note_pinned(span);
         Ok(())
@@ -114,8 +117,13 @@ unsafe impl Driver for HostDriver {
         // SAFETY: the caller says that `span` is mapped and otherwise unused.
         unsafe {
             (span.address as *mut u8).write_bytes(0, pinned);
-            pages::clear(Span { address: span.address + pinned, bytes: span.bytes - pinned })
+            let rest = Span { address: span.address + pinned, bytes: span.bytes - pinned };
+            pages::clear(rest, self.kept_until.load(Ordering::Acquire))
         }
+    }
+
+    fn keep_pages(&self, span: Span) {
+        self.kept_until.fetch_max(span.address + span.bytes, Ordering::Release);
     }
 
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<(), Fault> {

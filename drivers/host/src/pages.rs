@@ -60,13 +60,14 @@ pub unsafe fn map(file: impl AsFd, offset: u64, span: Span) -> Result<(), Fault>
         .action(format_args!("map {} bytes of heap", span.bytes))
 }
 
-/// Zeroes `span`, which commits its pages, or fails where that would wake the OOM killer.
+/// Zeroes `span`, which commits its pages, or fails where that would wake the OOM killer. It then
+/// gives back those from the address `kept_until` on.
 ///
 /// # Safety
 /// `span` is mapped by [`map`], and nothing else uses it.
-pub unsafe fn clear(span: Span) -> Result<(), Fault> {
+pub unsafe fn clear(span: Span, kept_until: usize) -> Result<(), Fault> {
     // SAFETY: passed on to the caller.
-    let attempt = || unsafe { commit(span).inspect_err(|_| discard(span)) };
+    let attempt = || unsafe { commit(span).inspect_err(|_| discard(span, kept_until)) };
     // Pages that the span already held were counted as used, until the first attempt gave them up.
     attempt().or_else(|_| attempt())
 }
@@ -110,13 +111,36 @@ unsafe fn prefer_huge_pages(span: Span) {
     }
 }
 
-/// Gives the huge pages that lie wholly within `span` back to the system.
+/// Gives the huge pages that lie wholly within `span`, and not below `kept_until`, back to the system.
 ///
 /// # Safety
 /// As for [`clear`].
-pub unsafe fn discard(span: Span) {
-    let first = span.address.next_multiple_of(HUGE_PAGE);
+pub unsafe fn discard(span: Span, kept_until: usize) {
+    let first = span.address.max(kept_until).next_multiple_of(HUGE_PAGE);
     let bytes = ((span.address + span.bytes) / HUGE_PAGE * HUGE_PAGE).saturating_sub(first);
     // SAFETY: the range is part of the caller's span. If this fails, the pages merely stay.
     let _ = unsafe { madvise(first as *mut c_void, bytes, Advice::LinuxRemove) };
+}
+
+#[cfg(test)]
+mod tests {
+    use symheap_core::Driver;
+
+    use super::*;
+    use crate::HostDriver;
+
+    #[test]
+    fn pages_that_a_device_holds_are_not_discarded() {
+        let driver = HostDriver::new().unwrap();
+        let span = driver.reserve(2 * HUGE_PAGE).unwrap();
+        let marks = [0, HUGE_PAGE].map(|offset| (span.address + offset) as *mut u8);
+        // SAFETY: the span is ours, and is mapped before the marks are used.
+        unsafe {
+            let _chunk = driver.create(span).unwrap();
+            marks.iter().for_each(|mark| mark.write_volatile(1));
+            discard(span, span.address + 1);
+            assert_eq!(marks.map(|mark| mark.read_volatile()), [1, 0]);
+            driver.release(span).unwrap();
+        }
+    }
 }

@@ -20,6 +20,8 @@ pub struct Engine {
     /// The peers that have had requests since the thread last found them idle.
     busy: Mutex<Vec<Rank>>,
     pub endpoints: OnceLock<Vec<Endpoint>>,
+    /// The first failure of a pair that began on this rank.
+    pub own_fault: OnceLock<Fault>,
     pub memory: Memory,
     pub duty: Arc<Duty>,
     pub channel: Arc<Channel>,
@@ -37,6 +39,7 @@ impl Engine {
             peers: (0..size).map(|_| OnceLock::new()).collect(),
             busy: Mutex::default(),
             endpoints: OnceLock::new(),
+            own_fault: OnceLock::new(),
             memory: Memory::new(nic.clone())?,
             duty,
             channel: Arc::new(Channel::new(nic.clone()).action(ACTION)?),
@@ -47,6 +50,12 @@ impl Engine {
     pub fn endpoint(&self, rank: Rank) -> Result<&Endpoint, Fault> {
         let endpoint = self.endpoints.get().and_then(|all| all.get(rank.index()));
         endpoint.ok_or_else(|| Fault::new("use the verbs link", "it has not started"))
+    }
+
+    /// The peer will hear only that it was cut off, and no caller here may ask.
+    pub fn note(&self, fault: &Fault) {
+        tracing::warn!(%fault, "a queue pair of rank {} has failed", self.rank);
+        self.own_fault.get_or_init(|| fault.clone());
     }
 
     /// A peer that `act` leaves busy gets the thread's attention.

@@ -50,6 +50,11 @@ impl VerbsLink {
         Ok(())
     }
 
+    /// Why a pair has failed on this rank, as opposed to having been cut by its peer.
+    pub fn own_fault(&self) -> Option<Fault> {
+        self.engine.own_fault.get().cloned()
+    }
+
     /// A forked child shares the parent's pairs and keys, and must leave them alone.
     #[inline]
     fn engine(&self) -> Result<&Engine, Fault> {

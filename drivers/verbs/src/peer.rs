@@ -73,6 +73,7 @@ impl Peer {
             && self.down.is_none()
             && let Err(fault) = self.shake_hands(engine)
         {
+            engine.note(&fault);
             self.cut(fault, engine);
         }
         let Some(pipe) = &mut self.pipe else { return false };
@@ -127,7 +128,12 @@ impl Peer {
             return;
         }
         match (control.reaches(self.rank), self.down.as_mut()) {
-            (Err(fault), Some(down)) => (down.fault, down.inquiry) = (fault, None),
+            (Err(fault), Some(down)) => {
+                down.inquiry = None;
+                if control.endings().into_iter().flatten().any(|(rank, _)| rank == self.rank) {
+                    down.fault = fault;
+                }
+            }
             (Err(fault), None) => {
                 self.advance(engine);
                 let grace = self.grace.get_or_insert(Deadline::after(ACKNOWLEDGEMENT_LAG));
@@ -152,7 +158,9 @@ impl Peer {
         let action = format!("reach rank {} by RDMA on {}", self.rank, engine.nic.port.name());
         let remedy = "check the fabric and the SYMHEAP_RDMA_* settings, or set SYMHEAP_LINK=tcp";
         let asked = (self.rank != engine.rank).then(|| engine.desk.announce(self.rank, self.stage));
-        self.go_down(Fault::new(action, format!("{cause}; {remedy}"))).inquiry =
+        let fault = Fault::new(action, format!("{cause}; {remedy}"));
+        engine.note(&fault);
+        self.go_down(fault).inquiry =
             asked.and_then(Result::ok).map(|ticket| (ticket, Deadline::after(TIME_TO_EXPLAIN)));
     }
 

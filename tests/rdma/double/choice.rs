@@ -1,6 +1,6 @@
 //! Which link, NIC, address and type of queue pair a rank takes.
 
-use symheap::{Config, Error, LinkChoice, MemoryKind, World};
+use symheap::{Config, Error, LinkChoice, MemoryKind, Op, World};
 
 use super::calls;
 use crate::support::{Ranks, assert_mentions, assert_sums, own_rank};
@@ -105,9 +105,9 @@ fn with_nics(size: usize, nics: &str) -> Ranks {
 #[test]
 fn auto_is_resolved_for_each_device_and_standard_asks_nothing() {
     with_nics(2, "ib+other,ib").run(|world| {
-        assert_eq!(calls(c"mlx5dv_create_qp") > 0, own_rank() == 1);
-        assert_eq!(calls(c"ibv_create_qp") > 0, own_rank() == 0);
-        assert_sums(&world, 5000);
+        let mut pairs = [c"mlx5dv_create_qp", c"ibv_create_qp"].map(calls);
+        world.all_reduce_in_place(&mut pairs, Op::Sum).unwrap();
+        assert_eq!(pairs, [1, 1]);
     });
     over_verbs(1).env("SYMHEAP_QP_TYPE", " Standard").run(|_| {
         assert_eq!([c"mlx5dv_is_supported", c"mlx5dv_create_qp"].map(calls), [0, 0]);

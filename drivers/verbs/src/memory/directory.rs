@@ -60,9 +60,7 @@ pub struct Directory {
 
 impl Directory {
     pub fn new(nic: &Arc<Nic>) -> Result<Self, Fault> {
-        // Pages that the NIC cannot write would be pinned as copies, which our stores would miss.
-        let access = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_READ;
-        let pages = Pinned::new(nic, PAGES * size_of::<Page>(), access)?;
+        let pages = Pinned::new(nic, PAGES * size_of::<Page>(), sys::IBV_ACCESS_REMOTE_READ)?;
         Ok(Self { pages, used: 0, free: Vec::new() })
     }
 

@@ -53,6 +53,7 @@ impl Accelerator {
         if let Some(address) = mappings.iter().find_map(within) {
             return Ok(address);
         }
+        self.far_heap().driver().keep_pages(span);
         // SAFETY: clearing the block has committed it, and the heap keeps its pages.
         let mapping = unsafe { self.gpu.map_host(span) }?;
         let address = mapping.device();

@@ -100,8 +100,12 @@ impl Verbs {
         let next = next_linked(stages.lanes, all.len());
         let reached = next.map_or(Ok(()), |next| control.try_out(next));
         let tried = reached.and_then(|()| link.try_out(next.unwrap_or(rank)));
-        stages.pass(tried.map_err(|it| it.on(rank)), |_| ())?;
-        Ok(link)
+        let tried = stages.pass(tried.map_err(|it| it.on(rank)), |_| ());
+        if matches!(tried, Err(Setback::Unusable(_))) {
+            // The rank on which a pair has failed knows more than the one that it cut off.
+            stages.pass(link.own_fault().map_or(Ok(()), |it| Err(it.on(rank))), |_| ())?;
+        }
+        tried.map(|_| link)
     }
 }
 
