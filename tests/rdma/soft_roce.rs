@@ -5,16 +5,20 @@ use symheap::World;
 use crate::support::{assert_mentions, is_long_run};
 use crate::{over_verbs, succeed, symheap};
 
-#[test]
-fn check_passes_with_auto() {
-    succeed("check -n 2 --link verbs");
+/// The whole of `check` takes many minutes under emulation, so a short run has a `sample`.
+fn check(qp_type: &str, sample: &str) {
+    let only = if is_long_run() { String::new() } else { format!("--only {sample}") };
+    succeed(&format!("check -n 2 --link verbs --qp-type {qp_type} {only}"));
 }
 
-/// On this device `auto` comes to the same, and emulation is slow.
+#[test]
+fn check_passes_with_auto() {
+    check("auto", "barrier,all-reduce,matching,signal,mismatches");
+}
+
 #[test]
 fn check_passes_with_standard() {
-    let sample = if is_long_run() { "-n 3" } else { "-n 2 --only barrier,put,ordering" };
-    succeed(&format!("check {sample} --link verbs --qp-type standard"));
+    check("standard", "barrier,grouped,ordering");
 }
 
 #[test]
@@ -32,5 +36,8 @@ fn mlx5dv_is_an_error_on_all_ranks() {
 
 #[test]
 fn doctor_shows_the_port_and_that_auto_has_fallen_back() {
-    assert_mentions(&succeed("doctor"), &["rxe0:1 (RoCE, GID index 1, standard queue pairs)"]);
+    assert_mentions(
+        &succeed("doctor"),
+        &["rxe0:1 (RoCE v2 on IPv4, GID index 1, standard queue pairs)"],
+    );
 }

@@ -102,11 +102,12 @@ unsafe impl Link for VerbsLink {
         let (endpoints, contacts): (Vec<_>, Vec<_>) = decoded
             .collect::<Result<_, _>>()
             .map_err(|_| Fault::new(ACTION, "run one version of symheap on all ranks"))?;
-        let is_ethernet = engine.nic.port.endpoint.is_ethernet;
-        if let Some(odd) = endpoints.iter().position(|it| it.is_ethernet != is_ethernet) {
+        let ours = engine.nic.port.endpoint.protocol();
+        let mut protocols = endpoints.iter().map(Endpoint::protocol).enumerate();
+        if let Some((odd, theirs)) = protocols.find(|&(_, theirs)| theirs != ours) {
             let cause = format!(
-                "of it and rank {odd}, one has InfiniBand and the other RoCE; choose NICs of one \
-                 kind with SYMHEAP_RDMA_NICS"
+                "it has {ours}, and rank {odd} has {theirs}; choose ports of one kind with \
+                 SYMHEAP_RDMA_NICS and SYMHEAP_RDMA_GID_INDEX"
             );
             return Err(Fault::new(ACTION, cause));
         }

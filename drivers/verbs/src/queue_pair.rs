@@ -22,6 +22,9 @@ pub const REMOTE_ACCESS: u32 =
 const TIMEOUT: u8 = 18;
 const RETRIES: u8 = 6;
 
+/// On RoCE the kernel gives a neighbour only a second to tell its Ethernet address.
+const NEIGHBOUR_RETRIES: usize = 3;
+
 /// What a pair is to hold.
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -148,7 +151,12 @@ impl QueuePair {
             attributes.qp_state = state;
             let mask = mask | sys::IBV_QP_STATE;
             // SAFETY: the pair is ours, and the attributes are readable.
-            status(unsafe { modify(self.handle.get(), &raw mut attributes, mask) })
+            let mut attempt =
+                || status(unsafe { modify(self.handle.get(), &raw mut attributes, mask) });
+            (0..NEIGHBOUR_RETRIES).fold(attempt(), |outcome, _| match outcome {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => attempt(),
+                outcome => outcome,
+            })
         });
         connected.map_err(|error| {
             let cause = format!("{error}; check SYMHEAP_RDMA_NICS and SYMHEAP_RDMA_GID_INDEX");

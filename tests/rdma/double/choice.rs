@@ -37,7 +37,7 @@ fn a_named_link_that_one_rank_lacks_is_an_error_on_all() {
         ("0", &["verbs link of rank 1", "no RDMA device"]),
         ("ib+down", &["rank 1", "mlx5_0:1 is not active"]),
         ("ib+cut", &["by RDMA on mlx5_0:1", "check the fabric"]),
-        ("roce", &["one has InfiniBand and the other RoCE"]),
+        ("roce", &["it has InfiniBand, and rank 1 has RoCE v2 on IPv4"]),
     ];
     for (nics, phrases) in lacks {
         let ranks = over_verbs(2).env("DOUBLES_NICS", format!("ib/{nics}"));
@@ -138,6 +138,7 @@ fn the_gid_that_is_chosen_crosses_routers_unless_another_is_named() {
     apart(TABLE).run(|world| assert_sums(&world, 1));
     let ranks = apart(TABLE).env("SYMHEAP_RDMA_GID_INDEX", 8);
     assert_all_fail(ranks.env(SHORT_TIMEOUT.0, SHORT_TIMEOUT.1), &["check the fabric"]);
+    assert_all_fail(apart("ipv4-v1/ipv6-v2"), &["RoCE v1", "RoCE v2 on IPv6", "GID_INDEX"]);
     assert_all_fail(apart("empty,empty"), &["mlx5_0:1 has no GID"]);
 }
 

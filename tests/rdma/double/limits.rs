@@ -70,6 +70,12 @@ fn a_request_that_fails_blames_the_fabric_and_not_the_living_peer() {
 }
 
 #[test]
+fn a_neighbour_that_is_slow_to_answer_is_asked_again() {
+    let ranks = over_verbs(2).env("DOUBLES_FAIL", "ibv_modify_qp:2");
+    ranks.env("DOUBLES_FAIL_WITH", libc::ETIMEDOUT).run(|world| assert_sums(&world, 1));
+}
+
+#[test]
 fn pairs_are_made_only_for_the_peers_that_a_rank_talks_to() {
     over_verbs(6).env("SYMHEAP_QP_TYPE", "standard").run(|world| {
         // Each has tried the next rank, and been tried by the one before.

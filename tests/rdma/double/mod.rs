@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_char, c_long};
 use symheap_gpu::Library;
 
 use crate::succeed;
-use crate::support::assert_mentions;
+use crate::support::{assert_mentions, is_long_run};
 
 /// How often this process has called `function` of the NIC's libraries.
 fn calls(function: &CStr) -> c_long {
@@ -24,7 +24,8 @@ fn calls(function: &CStr) -> c_long {
 
 #[test]
 fn check_passes_with_mlx5dv() {
-    succeed("check -n 3 --driver host --link verbs --qp-type mlx5dv");
+    let ranks = if is_long_run() { 4 } else { 2 };
+    succeed(&format!("check -n {ranks} --driver host --link verbs --qp-type mlx5dv"));
 }
 
 #[test]

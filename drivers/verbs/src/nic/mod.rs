@@ -5,6 +5,7 @@ mod gid;
 mod survey;
 
 use std::io;
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 
 use rustix::io::Errno;
@@ -55,6 +56,7 @@ pub struct Endpoint {
     pub gid: [u8; 16],
     pub lid: u16,
     pub is_ethernet: bool,
+    pub is_roce_v2: bool,
     /// Whether even packets that stay in its subnet need a routing header.
     pub is_routed: bool,
     /// As `ibv_mtu` counts it.
@@ -62,6 +64,18 @@ pub struct Endpoint {
     pub longest_message: usize,
     /// How many READs and atomics a pair may have under way, in either direction.
     pub reads: u8,
+}
+
+impl Endpoint {
+    /// Ports can talk only if theirs is the same.
+    pub fn protocol(&self) -> &'static str {
+        match Ipv6Addr::from(self.gid).to_ipv4_mapped() {
+            _ if !self.is_ethernet => "InfiniBand",
+            _ if !self.is_roce_v2 => "RoCE v1",
+            Some(_) => "RoCE v2 on IPv4",
+            None => "RoCE v2 on IPv6",
+        }
+    }
 }
 
 /// How the pairs of one device are made: what a [`QpType`] has come to.
@@ -101,7 +115,7 @@ impl Port {
 
     /// Its name, and what was chosen for it.
     pub fn describe(&self) -> String {
-        let fabric = if self.endpoint.is_ethernet { "RoCE" } else { "InfiniBand" };
+        let fabric = self.endpoint.protocol();
         let qp_type = match self.maker {
             PairMaker::Standard => QpType::Standard,
             PairMaker::Mlx5dv(_) => QpType::Mlx5dv,

@@ -113,6 +113,7 @@ fn ports_of(
                 gid: gid.raw,
                 lid: state.lid,
                 is_ethernet,
+                is_roce_v2: gid.is_roce_v2,
                 is_routed: is_ethernet || state.flags & sys::IBV_QPF_GRH_REQUIRED != 0,
                 mtu: state.active_mtu,
                 longest_message: state.max_msg_sz as usize,
