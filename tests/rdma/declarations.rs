@@ -6,7 +6,12 @@ use std::process::{Command, Stdio};
 
 use syn::{Attribute, Expr, Field, Item, Lit, ReturnType, Type};
 
-const OURS: &str = include_str!("../../drivers/verbs/src/sys.rs");
+const OURS: &str = concat!(
+    include_str!("../../drivers/verbs/src/sys/mod.rs"),
+    "mod records {",
+    include_str!("../../drivers/verbs/src/sys/records.rs"),
+    "}"
+);
 
 /// `Shape<T>` forgets what a call or a load cannot tell: signs, enums and `const`.
 const PRELUDE: &str = "
@@ -95,7 +100,12 @@ fn place_assertions(record: &str, path: &str, field: &Field) -> String {
 /// Our records are declared again as `ours_…`, so that the compiler lays them out.
 fn translate(source: &str) -> String {
     let mut text = PRELUDE.to_owned();
-    let items = syn::parse_file(source).unwrap().items;
+    let flatten = |item| match item {
+        Item::Mod(module) => module.content.map(|(_, items)| items).unwrap_or_default(),
+        other => vec![other],
+    };
+    let items: Vec<_> =
+        syn::parse_file(source).unwrap().items.into_iter().flat_map(flatten).collect();
     let members = |fields: &mut dyn Iterator<Item = &Field>| -> String {
         fields.map(|it| format!("{} {}; ", spell(&it.ty, "ours_"), name_of(it))).collect()
     };
@@ -137,7 +147,7 @@ fn translate(source: &str) -> String {
                 text
             }
             Item::Use(_) | Item::Union(_) | Item::Impl(_) => String::new(),
-            _ => panic!("sys.rs has a kind of item that this test cannot compare"),
+            _ => panic!("`sys` has a kind of item that this test cannot compare"),
         };
     }
     text
