@@ -92,7 +92,8 @@ SYMHEAP_INLINE bool differ(const u64 (&ours)[HEADER_WORDS], const u64 (&theirs)[
 // A member's history, or for a far one our last copy of it.
 SYMHEAP_INLINE const History &history_of(const TeamState *team, u32 member) {
     const History *probes = (const History *)(team->far + team->probes_at);
-    return team->is_far(member) ? probes[member] : team->of(member)->history;
+    const History *history = team->is_far(member) ? probes + member : &team->of(member)->history;
+    return *history;
 }
 
 // Fails the team, with two sets of words that differ, or else with the members that are late.
