@@ -7,6 +7,7 @@ pub mod job;
 pub mod process;
 pub mod seccomp;
 mod socket_link;
+pub mod tapped_link;
 
 use std::fmt::Display;
 use std::io::Write;
