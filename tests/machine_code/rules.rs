@@ -29,7 +29,8 @@ pub fn rule(program: &str, kernel: &str) -> Option<Rule> {
         },
         "symheap_meet" => requiring(&[SIGNALS]),
         "symheap_copy_matrix" => requiring(&[WIDE]),
-        "symheap_sum_partials" => requiring(&[&[WideLoad]]),
+        "symheap_carry_shards" | "symheap_send_partials" => requiring(&[SIGNALS, WIDE]),
+        "symheap_sum_partials" => requiring(&[&[WideLoad, SystemLoad, SystemAcquire]]),
         "symheap_transfer" | "header_put_signal" => {
             requiring(&[WIDE, &[SystemRelease, SystemStore]])
         }

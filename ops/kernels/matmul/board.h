@@ -21,8 +21,12 @@ struct Board {
     // The rest last for the whole call.
     u32 offers;
     u32 fetches;
+    u32 sends;
+    u32 collections;
     u32 finished;
     u32 meetings;
+    // The number of the call's first meeting, which is the same on all members. It is not cleared.
+    u64 stamp;
     Matrix announced[MOST_MEMBERS];
     u32 landed[MOST_BANDS];
 };
@@ -41,6 +45,7 @@ class Crew {
   public:
     SYMHEAP_INLINE Crew(const Call &call, const Job &job) : call_(call), job_(job) {}
 
+    SYMHEAP_INLINE const Call &call() const { return call_; }
     SYMHEAP_INLINE const Job &job() const { return job_; }
 
     // What a member has offered. Valid after a meeting.
@@ -64,6 +69,10 @@ class Crew {
         return verdict();
     }
 
+    SYMHEAP_INLINE bool is_well() const {
+        return decide([&] { return load_relaxed(&call_.team->has_failed) == 0; });
+    }
+
     // False if the team has failed.
     template <class IsReady> SYMHEAP_INLINE bool await(IsReady is_ready) const {
         return decide([&] { return wait_locally(call_, is_ready); });
@@ -78,6 +87,9 @@ class Crew {
                                            words[1]};
             });
         if (has_met && threadIdx.x == 0) {
+            if (meetings == 1) {
+                board.stamp = load_relaxed(&call_.team->sequence);
+            }
             store_release_device(&board.meetings, meetings);
         }
     }
@@ -93,6 +105,7 @@ class Crew {
 
     // The last block to leave clears the board. If peers' memory was read, it first meets them
     // again: they may then change it, and we learn that none had given up and done so earlier.
+    // That also shows that a link has delivered all.
     SYMHEAP_INLINE void leave(bool has_read_peers) const {
         Board &board = *job_.board;
         if (!decide([&] { return report(board.departures, 1) == gridDim.x; })) {
@@ -110,6 +123,7 @@ class Crew {
             board.arrivals = board.departures = board.tiles = board.chores = 0;
             if (job_.is_last) {
                 board.offers = board.fetches = board.finished = board.meetings = 0;
+                board.sends = board.collections = 0;
             }
         }
     }

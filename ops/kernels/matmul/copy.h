@@ -27,7 +27,10 @@ SYMHEAP_INLINE void copy_units(const RowCopy &copy, u32 col, u32 count, u32 bloc
         for (u32 i = 0; i < LOADS_IN_FLIGHT; ++i) {
             const u64 cell = first + i * THREADS;
             if (cell < cells && (cell & mask) < count) {
-                const u32 row = copy.first_row + u32(cell >> shift);
+                u32 row = copy.first_row + u32(cell >> shift);
+                if (copy.gap != 0 && copy.both_have_gaps) {
+                    row += row / copy.run * copy.gap;
+                }
                 held[i] = read<Unit>(copy.from.at(row, col) + (cell & mask) * sizeof(Unit));
             }
         }

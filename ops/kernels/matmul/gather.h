@@ -2,24 +2,16 @@
 //
 // Pulled, a tile reads its rows of A from their owner, or each owner's columns in turn. Staged,
 // the shards are first fetched into the buffer, strip by strip, and a tile starts once its band of
-// rows has landed. Row shards lie there member after member, each with all its batches.
+// rows has landed. The strips of far members always land so.
 #ifndef SYMHEAP_MATMUL_GATHER_H
 #define SYMHEAP_MATMUL_GATHER_H
 
-#include "matmul/board.h"
-#include "matmul/copy.h"
+#include "matmul/courier.h"
 #include "matmul/tile.h"
 
 namespace symheap::matmul {
 
-// Some rows of a member's shard.
-struct Strip {
-    u32 member;
-    u32 first_row;
-    u32 rows;
-};
-
-class Gather {
+class Gather : Shards {
   public:
     struct Shared {
         Tile tile;
@@ -28,14 +20,14 @@ class Gather {
     };
 
     SYMHEAP_INLINE Gather(const Crew &crew, Shared &shared)
-        : crew_(crew), job_(crew.job()), tile_(shared.tile), strip_(shared.strip),
-          copy_(shared.copy) {}
+        : Shards(crew, shared.strip, shared.copy), tile_(shared.tile) {}
 
     SYMHEAP_INLINE void run() const {
         const bool is_fetcher =
             crew_.decide([&] { return take(job_.board->arrivals) < job_.fetchers; });
         offer();
-        while (is_fetcher && fetch()) {
+        if (is_fetcher && crew_.await_meetings(1)) {
+            bring_shards();
         }
         while (crew_.decide([&] { return take_tile(); }) && multiply()) {
         }
@@ -45,37 +37,23 @@ class Gather {
     }
 
   private:
-    SYMHEAP_INLINE u32 rows_of(u32 member) const {
-        return job_.is_by_rows ? job_.batches * job_.length(member) : job_.rows;
-    }
-    SYMHEAP_INLINE u32 cols_of(u32 member) const {
-        return job_.is_by_rows ? job_.depth : job_.length(member);
-    }
-    SYMHEAP_INLINE u32 first_row_of(u32 member) const {
-        return job_.is_by_rows ? job_.batches * job_.starts[member] : 0;
-    }
-    SYMHEAP_INLINE u32 first_col_of(u32 member) const {
-        return job_.is_by_rows ? 0 : job_.starts[member];
-    }
-    SYMHEAP_INLINE Matrix slot_of(u32 member) const {
-        return job_.buffer.from(first_row_of(member), first_col_of(member));
+    SYMHEAP_INLINE bool lands(u32 member) const {
+        return job_.is_staged || Link(crew_).is_far(member);
     }
     SYMHEAP_INLINE Matrix shard_of(u32 member) const {
-        return member == job_.me ? job_.input : crew_.announced(member);
+        return lands(member)       ? slot_of(member)
+               : member == job_.me ? job_.input
+                                   : crew_.announced(member);
     }
     SYMHEAP_INLINE u32 own_strips() const { return parts(rows_of(job_.me), job_.strip_rows); }
 
-    SYMHEAP_INLINE void set_strip(u32 member, u32 index, u32 height) const {
-        const u32 first_row = least(index * height, rows_of(member));
-        strip_ = {member, first_row, least(height, rows_of(member) - first_row)};
-    }
-
-    // Cuts the shards into strips of `height` rows, from this rank's on, and finds the `index`th.
-    SYMHEAP_INLINE bool find_strip(u32 index, u32 height) const {
-        for (u32 turn = 0; turn < job_.size; ++turn) {
-            const u32 strips = parts(rows_of(job_.after_me(turn)), height);
+    // Cuts the shards of the first `turns` members in the order into strips, and finds the
+    // `index`th.
+    SYMHEAP_INLINE bool find_strip(u32 index, u32 turns) const {
+        for (u32 turn = 0; turn < turns; ++turn) {
+            const u32 strips = parts(rows_of(job_.order[turn]), job_.strip_rows);
             if (index < strips) {
-                set_strip(job_.after_me(turn), index, height);
+                set_strip(job_.order[turn], index, job_.strip_rows);
                 return true;
             }
             index -= strips;
@@ -86,15 +64,11 @@ class Gather {
     // Peer after peer, or in rounds of a strip from each. A short shard's last ones are empty.
     SYMHEAP_INLINE bool find_strip_to_fetch(u32 index) const {
         if (job_.rounds == 0) {
-            return find_strip(own_strips() + index, job_.strip_rows);
+            return find_strip(own_strips() + index, job_.near);
         }
-        const u32 peers = job_.size - 1;
-        set_strip(job_.after_me(1 + index % peers), index / peers, job_.strip_rows);
+        const u32 peers = job_.near - 1;
+        set_strip(job_.order[1 + index % peers], index / peers, job_.strip_rows);
         return index / peers < job_.rounds;
-    }
-
-    SYMHEAP_INLINE void plan_copy(Matrix from, Matrix to) const {
-        copy_ = {from, to, strip_.first_row, strip_.rows, cols_of(strip_.member), 0, 0, 0};
     }
 
     // Copies this rank's shard to where peers can read it. Whoever ends that meets them.
@@ -104,7 +78,7 @@ class Gather {
         const auto take_strip = [&] {
             const u32 index = take(job_.board->offers);
             copy_.rows = 0;
-            if (index < strips && find_strip(index, job_.strip_rows)) {
+            if (index < strips && find_strip(index, 1)) {
                 plan_copy(job_.input, job_.offer);
             }
             return index < tasks;
@@ -126,7 +100,19 @@ class Gather {
         }
     }
 
-    // Brings the next strip of a peer into the buffer, if there is one.
+    // Only fetchers wait for the link. A block with a tile in hand would keep that waiting too.
+    SYMHEAP_INLINE void bring_shards() const {
+        const Courier courier(crew_, strip_, copy_);
+        while (job_.has_far() && courier.send()) {
+        }
+        while (job_.is_staged && fetch()) {
+        }
+        while (job_.has_far() && courier.collect(false)) {
+            crew_.lead([&] { mark_landed(); });
+        }
+    }
+
+    // Brings the next strip of a near peer into the buffer, if there is one.
     SYMHEAP_INLINE bool fetch() const {
         const bool has_strip = crew_.await_meetings(1) && crew_.decide([&] {
             const bool found = find_strip_to_fetch(take(job_.board->fetches));
@@ -155,43 +141,89 @@ class Gather {
     }
 
     SYMHEAP_INLINE bool has_landed(u32 row) const {
-        const u32 band = row / job_.band_rows;
-        const u32 rows = least(job_.band_rows, job_.rows - band * job_.band_rows);
-        return peek(job_.board->landed[band]) == (job_.is_by_rows ? rows : rows * job_.size);
+        const u32 band = row / job_.band_rows, first = band * job_.band_rows;
+        const u32 rows = least(job_.band_rows, job_.rows - first);
+        u32 due = !job_.is_staged ? 0 : job_.is_by_rows ? rows : rows * job_.size;
+        for (u32 turn = job_.near; !job_.is_staged && turn < job_.size; ++turn) {
+            const u32 start = first_row_of(job_.order[turn]);
+            const u32 end = start + rows_of(job_.order[turn]);
+            due += least(first + rows, end) - least(first + rows, start);
+            due -= least(first, end) - least(first, start);
+        }
+        return peek(job_.board->landed[band]) == due;
     }
 
-    // Fetches rather than idles, so it needs no fetcher to be running.
-    SYMHEAP_INLINE bool await_band(u32 row) const {
-        for (bool can_help = true;; can_help = fetch()) {
-            if (!crew_.await([&] { return has_landed(row) || (can_help && crew_.has_met(1)); })) {
+    // No more than a band's rows.
+    SYMHEAP_INLINE bool have_landed(u32 first, u32 rows) const {
+        return has_landed(first) && has_landed(first + rows - 1);
+    }
+
+    // Fetches rather than idles.
+    SYMHEAP_INLINE bool await_rows() const {
+        const auto are_there = [&] { return have_landed(tile_.first_row, tile_.segment.a.extent); };
+        for (bool can_help = job_.is_staged;; can_help = fetch()) {
+            if (!crew_.await([&] { return are_there() || (can_help && crew_.has_met(1)); })) {
                 return false;
-            } else if (crew_.decide([&] { return has_landed(row); })) {
+            } else if (crew_.decide(are_there)) {
                 fence_device();
                 return true;
             }
         }
     }
 
-    // Rows of tiles start with this rank's own, which wait for nobody.
+    // The rows of tiles that start in a member's rows. A pulled tile has one owner.
+    SYMHEAP_INLINE u32 tile_rows_of(u32 member) const {
+        const u32 first = job_.is_staged ? first_row_of(member) : 0;
+        return parts(first + rows_of(member), ROWS) - parts(first, ROWS);
+    }
+
+    // Sets the member of the `index`th row of tiles, and returns which of its rows that is. Our own
+    // wait for nobody, and come first. The far members' come last, in rounds as their strips do.
+    SYMHEAP_INLINE u32 find_tile_row(u32 index) const {
+        for (u32 turn = 0; turn < job_.near; ++turn) {
+            tile_.member = job_.order[turn];
+            if (index < tile_rows_of(tile_.member)) {
+                return index;
+            }
+            index -= tile_rows_of(tile_.member);
+        }
+        for (u32 round = 0, end;; round = end) {
+            // The same members have rows in every round until `end`.
+            u32 members = 0;
+            end = ~0u;
+            for (u32 turn = job_.near; turn < job_.size; ++turn) {
+                if (const u32 count = tile_rows_of(job_.order[turn]); count > round) {
+                    ++members;
+                    end = least(end, count);
+                }
+            }
+            if (index / members < end - round) {
+                for (u32 turn = job_.near, left = index % members + 1; left > 0; ++turn) {
+                    tile_.member = job_.order[turn];
+                    left -= tile_rows_of(tile_.member) > round;
+                }
+                return round + index / members;
+            }
+            index -= members * (end - round);
+        }
+    }
+
     SYMHEAP_INLINE bool take_tile() const {
         const bool is_per_member = job_.is_by_rows && !job_.is_staged;
         u32 tile_rows = is_per_member ? 0 : parts(job_.rows, ROWS);
         for (u32 member = 0; is_per_member && member < job_.size; ++member) {
-            tile_rows += parts(rows_of(member), ROWS);
+            tile_rows += tile_rows_of(member);
         }
-        const u32 tile_row = place_tile(tile_, job_, take(job_.board->tiles), tile_rows);
-        if (tile_row == tile_rows) {
+        const u32 index = place_tile(tile_, job_, take(job_.board->tiles), tile_rows);
+        if (index == tile_rows) {
             return false;
-        } else if (is_per_member) {
-            find_strip(tile_row, ROWS);
-            tile_.member = strip_.member;
-            tile_.first_row = first_row_of(strip_.member) + strip_.first_row;
-            tile_.segment.a.extent = strip_.rows;
-        } else {
-            tile_.member = job_.me;
-            tile_.first_row = (tile_row + parts(first_row_of(job_.me), ROWS)) % tile_rows * ROWS;
-            tile_.segment.a.extent = least(ROWS, job_.rows - tile_.first_row);
         }
+        // Along K, all rows count as ours.
+        const u32 row = find_tile_row(index) * ROWS;
+        const u32 first = first_row_of(tile_.member);
+        const u32 end = is_per_member ? first + rows_of(tile_.member) : job_.rows;
+        tile_.first_row = (is_per_member ? first : parts(first, ROWS) * ROWS) + row;
+        tile_.segment.a.extent = least(ROWS, end - tile_.first_row);
         return true;
     }
 
@@ -222,7 +254,9 @@ class Gather {
 
     SYMHEAP_INLINE bool multiply() const {
         const bool is_own = job_.is_by_rows && tile_.member == job_.me;
-        if (job_.is_staged ? !await_band(tile_.first_row) : !is_own && !crew_.await_meetings(1)) {
+        const bool needs_landing = lands(tile_.member) || (job_.has_far() && !job_.is_by_rows);
+        if ((!job_.is_staged && !is_own && !crew_.await_meetings(1)) ||
+            (needs_landing && !await_rows())) {
             return false;
         }
         Sums sums;
@@ -239,38 +273,26 @@ class Gather {
 
     // Copies the next strip to the gathered A. This fills the time that the last tiles take.
     SYMHEAP_INLINE bool keep() const {
-        if (!crew_.decide([&] { return find_strip(take(job_.board->chores), job_.strip_rows); }) ||
+        if (!crew_.decide([&] { return find_strip(take(job_.board->chores), job_.size); }) ||
             !crew_.await_meetings(1)) {
             return false;
         }
         const u32 member = strip_.member;
-        // Every strip has been taken by a fetcher or a tile, and lands unaided.
+        // A fetcher has started, and ends only when all strips have been taken.
         const auto is_there = [&] {
-            const u32 row = first_row_of(member) + strip_.first_row;
-            return !job_.is_staged || (has_landed(row) && has_landed(row + strip_.rows - 1));
+            return !lands(member) ||
+                   have_landed(first_row_of(member) + strip_.first_row, strip_.rows);
         };
         if (!crew_.await(is_there)) {
             return false;
         }
         fence_device();
-        crew_.lead([&] {
-            const u32 first_row = job_.is_by_rows ? job_.starts[member] : 0;
-            plan_copy(job_.is_staged ? slot_of(member) : shard_of(member),
-                      job_.gathered.from(first_row, first_col_of(member)));
-            if (job_.is_by_rows && job_.batches > 1) {
-                copy_.run = job_.length(member);
-                copy_.gap = job_.starts[job_.size] - copy_.run;
-            }
-        });
+        crew_.lead([&] { plan_copy_in_order(shard_of(member), job_.gathered); });
         copy_rows(copy_);
         return true;
     }
 
-    const Crew &crew_;
-    const Job &job_;
     Tile &tile_;
-    Strip &strip_;
-    RowCopy &copy_;
 };
 
 } // namespace symheap::matmul

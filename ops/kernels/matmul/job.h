@@ -35,10 +35,24 @@ struct RowCopy {
     u32 cols;
     u32 run;
     u32 gap;
-    u32 unused;
+    u32 both_have_gaps;
 };
 
 struct Board;
+struct Depot;
+
+// What a team with far members adds to a job.
+struct LinkJob {
+    Depot *depot;
+    u64 slot_bytes;
+    u32 strip_rows; // share a flag, on all members
+    u32 rounds;     // the strips of the longest shard
+    u32 sends;      // the strips of ours that this launch sends
+    // The rounds that it collects.
+    u32 first_round;
+    u32 end_round;
+    u32 unused;
+};
 
 struct Job {
     Board *board;
@@ -47,6 +61,7 @@ struct Job {
     Matrix offer;        // where to copy the input for peers to read, if anywhere
     Matrix gathered;     // where to keep all of A, if anywhere
     u64 announcement[2]; // the heap offset and the pitch of what peers may reach
+    LinkJob link;
     Product products[MOST_PRODUCTS];
     u32 tile_cols; // of all products together
     u32 rows;      // of A, over all batches
@@ -59,9 +74,14 @@ struct Job {
     u32 strip_rows; // copied in one go
     u32 band_rows;  // share a flag; a multiple of a tile's rows
     u32 rounds;     // of fetching from all peers at once, or 0
+    u32 group_rows; // of tiles, which are taken down these and then across
     u32 me;
     u32 size;
+    u32 near; // the members that this GPU maps, with itself
     u32 starts[MOST_MEMBERS + 1]; // of each member's shard, then their end
+    u8 order[MOST_MEMBERS];       // the near members from this one on, then the far ones
+
+    SYMHEAP_INLINE bool has_far() const { return near < size; }
 
     SYMHEAP_INLINE u32 length(u32 member) const { return starts[member + 1] - starts[member]; }
 

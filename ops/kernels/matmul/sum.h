@@ -2,7 +2,7 @@
 #ifndef SYMHEAP_MATMUL_SUM_H
 #define SYMHEAP_MATMUL_SUM_H
 
-#include "matmul/job.h"
+#include "matmul/link.h"
 #include "matmul/output.h"
 #include "tree.h"
 
@@ -24,6 +24,23 @@ struct Summation {
 
     SYMHEAP_INLINE bool has(u32 piece) const {
         return u64(piece) * CELLS_PER_THREAD * THREADS < cells();
+    }
+
+    // Waits until the members from `first_turn` on in the order have handed over the piece's rows.
+    SYMHEAP_INLINE bool await(const Crew &crew, u32 piece, u32 first_turn) const {
+        if (const u32 turn = first_turn + this_thread(); turn < job.size) {
+            const u64 first = u64(piece) * CELLS_PER_THREAD * THREADS;
+            const u32 last_row = u32((first + CELLS_PER_THREAD * THREADS - 1) / cells_per_row());
+            const u32 height = job.link.strip_rows, member = job.order[turn];
+            const u32 last = least(last_row, rows - 1) / height;
+            u32 round = u32(first / cells_per_row()) / height;
+            while (round <= last && Link(crew).await(member, member, round)) {
+                ++round;
+            }
+        }
+        const bool is_well = crew.is_well();
+        fence_system();
+        return is_well;
     }
 
     SYMHEAP_INLINE void sum(u32 piece) const {

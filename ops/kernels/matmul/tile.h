@@ -39,18 +39,15 @@ struct Tile {
     u32 turn; // the segments so far
 };
 
-// Tiles are taken down a few rows and then across, so that those in flight share A and B in L2.
-constexpr u32 GROUP_ROWS = 8;
-
 // Sets the product and the columns of the tile that comes `index`th, and returns which of the
 // `tile_rows` rows of tiles it is in. Past the last tile, returns `tile_rows`.
 SYMHEAP_INLINE u32 place_tile(Tile &tile, const Job &job, u32 index, u32 tile_rows) {
     if (u64(tile_rows) * job.tile_cols <= index) {
         return tile_rows;
     }
-    const u32 group = index / GROUP_ROWS / job.tile_cols;
-    const u32 within = index - group * GROUP_ROWS * job.tile_cols;
-    const u32 height = least(GROUP_ROWS, tile_rows - group * GROUP_ROWS);
+    const u32 group = index / job.group_rows / job.tile_cols;
+    const u32 within = index - group * job.group_rows * job.tile_cols;
+    const u32 height = least(job.group_rows, tile_rows - group * job.group_rows);
     u32 col = within / height;
     u32 at = 0;
     for (; col >= parts(job.products[at].cols, COLS); ++at) {
@@ -64,7 +61,7 @@ SYMHEAP_INLINE u32 place_tile(Tile &tile, const Job &job, u32 index, u32 tile_ro
     tile.segment.b.extent = least(COLS, product.cols - tile.first_col);
     tile.segment.b.pitch = product.weights.pitch;
     tile.segment.is_transposed = product.is_transposed != 0;
-    return group * GROUP_ROWS + within % height;
+    return group * job.group_rows + within % height;
 }
 
 // Points the tile at `depth` columns of A from `row` on, and at the rows of B from `first_k` on.

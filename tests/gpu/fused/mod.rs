@@ -1,5 +1,6 @@
 //! The fused ops: in graphs, on crowded GPUs, and with peers that fail them.
 
+mod far;
 mod rig;
 
 use std::time::Duration;
@@ -24,28 +25,30 @@ fn outgrowing(case: Case) -> Case {
     Case { m, n, k, ..case }
 }
 
+fn replay_a_graph(world: World) {
+    let (owned, rank) = (new_stream(&world), world.rank().index());
+    let (stream, gpu) = (owned.handle(), world.gpu().unwrap());
+    let mut rigs = Vec::from_iter(Case::all(SMALL).map(|case| Rig::new(&world, &world, case)));
+    let queue_all = || rigs.iter().try_for_each(|rig| rig.queue(stream));
+    let graph = gpu.capture(stream, queue_all).unwrap();
+    for round in 1..=3 {
+        rigs.iter_mut().for_each(|rig| rig.load(round));
+        if rank == round % 3 {
+            std::thread::sleep(Duration::from_millis(30));
+        }
+        // SAFETY: the rigs outlive the wait below.
+        unsafe { graph.launch(stream) }.unwrap();
+        world.synchronize(stream).unwrap();
+        rigs.iter().for_each(|rig| rig.assert_has(round));
+        if round == 1 {
+            run_once(&world, outgrowing(rigs[5].case));
+        }
+    }
+}
+
 #[test]
 fn a_graph_replays_with_a_late_rank_and_after_the_workspace_has_grown() {
-    on_each_vendor(3, |world| {
-        let (owned, rank) = (new_stream(&world), world.rank().index());
-        let (stream, gpu) = (owned.handle(), world.gpu().unwrap());
-        let mut rigs = Vec::from_iter(Case::all(SMALL).map(|case| Rig::new(&world, &world, case)));
-        let queue_all = || rigs.iter().try_for_each(|rig| rig.queue(stream));
-        let graph = gpu.capture(stream, queue_all).unwrap();
-        for round in 1..=3 {
-            rigs.iter_mut().for_each(|rig| rig.load(round));
-            if rank == round % 3 {
-                std::thread::sleep(Duration::from_millis(30));
-            }
-            // SAFETY: the rigs outlive the wait below.
-            unsafe { graph.launch(stream) }.unwrap();
-            world.synchronize(stream).unwrap();
-            rigs.iter().for_each(|rig| rig.assert_has(round));
-            if round == 1 {
-                run_once(&world, outgrowing(rigs[5].case));
-            }
-        }
-    });
+    on_each_vendor(3, replay_a_graph);
 }
 
 #[test]

@@ -122,10 +122,32 @@ impl Rig {
     }
 
     pub fn load(&mut self, round: usize) {
-        let rows = self.rows(Fusion::Gather(Axis::Rows));
-        let input = matrix(&rows, self.cols(), self.a(self.team.rank().index(), round));
+        self.load_with(self.a(self.team.rank().index(), round));
+    }
+
+    /// Some values are so large that a sum loses the others, unless they have cancelled first.
+    pub fn load_cancelling(&mut self) {
+        let a = self.a(self.team.rank().index(), 0);
+        let scale = |row: usize, col: usize| if (row + col) % 97 == 0 { 1 << 28 } else { 1 };
+        self.load_with(|row, col| a(row, col) * scale(row, col) as f32);
+    }
+
+    fn load_with(&mut self, a: impl Fn(usize, usize) -> f32) {
+        let input = matrix(&self.rows(Fusion::Gather(Axis::Rows)), self.cols(), a);
         self.input.0.write(0, &input).unwrap();
         self.input.1.write(0, &input).unwrap();
+    }
+
+    /// Of the first product.
+    pub fn output_bits(&self) -> Vec<u32> {
+        let mut found = vec![Bf16::default(); self.rows(Fusion::Scatter).len() * self.case.n];
+        self.products[0][1].read(0, &mut found).unwrap();
+        found.into_iter().map(|element| element.to_f32().to_bits()).collect()
+    }
+
+    pub fn clear_output(&mut self) {
+        let zeros = vec![Bf16::default(); self.rows(Fusion::Scatter).len() * self.case.n];
+        self.products[0][1].write(0, &zeros).unwrap();
     }
 
     pub fn prepare(&self) {

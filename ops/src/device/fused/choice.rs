@@ -4,6 +4,7 @@ use symheap_core::Result;
 
 use super::Problem;
 use super::copy_engine::Engines;
+use super::far::has_large_domains;
 use super::workspace::meet_on_host;
 use crate::device::DeviceSession;
 use crate::mailbox::{Announcement, Mailbox};
@@ -26,13 +27,16 @@ impl DeviceSession {
         problem: &Problem<'_>,
     ) -> Result<Algorithm> {
         let named = problem.sharding.algorithm;
-        if !named.map_or_else(|| problem.suits_blas(), |named| named == Algorithm::CopyEngine) {
+        // BLAS takes whole shards, and those of far members all land at the end. Only the near
+        // members' rows fill the time until then.
+        let suits_blas = || problem.suits_blas() && has_large_domains(&self.team);
+        if !named.map_or_else(suits_blas, |named| named == Algorithm::CopyEngine) {
             return Ok(named.unwrap_or(problem.best_kernel()));
         }
         let (team, fused) = (&self.team, &mut self.fused);
         let shares_gpu = team.ranks_on_gpu() > 1;
         if fused.engines.is_none() && (named.is_some() || (fused.survey.is_none() && !shares_gpu)) {
-            match Engines::open(team.gpu()) {
+            match Engines::open(team.gpu(), team.spread.has_links()) {
                 Ok(engines) => fused.engines = Some(engines.into()),
                 Err(fault) if named.is_some() => return Err(team.blame()(fault)),
                 Err(_) => {}

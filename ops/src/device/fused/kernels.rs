@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use symheap_core::{DType, Result};
 use symheap_gpu::{Grid, Kernel, Vendor};
 
-use super::parameters::{BOARD_BYTES, Job, MOST_BANDS, MOST_PRODUCTS};
+use super::parameters::{BOARD_BYTES, DEPOT_BYTES, Job, MOST_BANDS, MOST_FLAGS, MOST_PRODUCTS};
 use super::tiles::{Instruction, Tile, Tiles};
 use crate::device::{DeviceTeam, Program};
 
@@ -22,8 +22,10 @@ const HEADERS: &[(&str, &str)] = headers![
     "async_feed",
     "board",
     "copy",
+    "courier",
     "gather",
     "job",
+    "link",
     "mfma",
     "mma",
     "output",
@@ -32,6 +34,7 @@ const HEADERS: &[(&str, &str)] = headers![
     "register_feed",
     "scatter",
     "shape",
+    "shards",
     "sum",
     "tile",
 ];
@@ -63,6 +66,8 @@ fn program(dtype: DType, tile: Tile) -> Program {
         ("MOST_PRODUCTS", MOST_PRODUCTS),
         ("MOST_BANDS", MOST_BANDS),
         ("BOARD_BYTES", BOARD_BYTES),
+        ("MOST_FLAGS", MOST_FLAGS),
+        ("DEPOT_BYTES", DEPOT_BYTES),
         ("JOB_BYTES", size_of::<Job>()),
     ];
     let defines = numbers.map(|(name, value)| format!("#define SYMHEAP_{name} {value}\n")).concat();
@@ -80,7 +85,9 @@ pub struct Kernels {
     pub meet: Kernel,
     pub copy: Kernel,
     pub sum: Kernel,
-    /// The most blocks for the first two, which stay while they wait for peers.
+    pub carry: Kernel,
+    pub send: Kernel,
+    /// The most blocks for a kernel whose blocks stay while they wait for peers.
     pub persistent_blocks: usize,
 }
 
@@ -103,6 +110,8 @@ impl Kernels {
             meet: find("symheap_meet")?,
             copy: find("symheap_copy_matrix")?,
             sum: find("symheap_sum_partials")?,
+            carry: find("symheap_carry_shards")?,
+            send: find("symheap_send_partials")?,
             persistent_blocks: (share / team.ranks_on_gpu()).saturating_sub(spare).max(1),
         })
     }
@@ -111,6 +120,11 @@ impl Kernels {
     pub fn persistent_grid(&self, tasks: usize) -> Grid {
         let blocks = tasks.clamp(1, self.persistent_blocks);
         Grid { blocks, threads: self.tile.threads, shared_bytes: self.tile.shared_bytes() }
+    }
+
+    /// For a kernel that waits for the link, and multiplies nothing.
+    pub fn waiting_grid(&self, tasks: usize) -> Grid {
+        Grid { shared_bytes: 0, ..self.persistent_grid(tasks) }
     }
 
     /// For a kernel that waits for nothing, and passes over `bytes`.

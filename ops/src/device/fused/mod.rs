@@ -2,6 +2,7 @@
 
 mod choice;
 mod copy_engine;
+mod far;
 mod kernels;
 mod one_launch;
 mod parameters;

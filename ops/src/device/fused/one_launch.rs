@@ -36,11 +36,16 @@ impl Queued<'_> {
             (job.offer, job.announcement) = self.offer(is_staged);
         }
         // Along K, a tile needs its rows from every peer.
-        if is_staged && (!problem.is_by_rows() || has_link_per_peer(team.gpu())) {
+        if is_staged && job.near > 1 && (!problem.is_by_rows() || has_link_per_peer(team.gpu())) {
             let longest = (0..problem.size).map(|member| problem.owned(member).0).max();
             job.rounds = (longest.unwrap_or(0) as u32).div_ceil(job.strip_rows);
         }
-        let copies = is_staged || job.offer.address != 0 || self.gathered.is_some();
+        if self.has_far() {
+            job.link.sends = job.link.strips(problem.owned(self.me()).0);
+            job.link.end_round = job.link.rounds;
+        }
+        let fetches = is_staged || self.has_far();
+        let copies = fetches || job.offer.address != 0 || self.gathered.is_some();
         let strips = if copies { bytes.div_ceil(strip_bytes) } else { 0 };
         let runs = problem.runs_of_rows(is_staged);
         let tile_rows: usize = runs.map(|rows| rows.div_ceil(tile.rows)).sum();
@@ -52,7 +57,7 @@ impl Queued<'_> {
                 (job.is_last, job.gathered) = (1, self.gathered.unwrap_or_default());
             }
             let grid = kernels.persistent_grid(strips.max(tile_rows * job.tile_cols as usize));
-            if is_staged {
+            if fetches {
                 job.fetchers = grid.blocks.div_ceil(BLOCKS_PER_FETCHER).min(self.blocks) as u32;
             }
             let arguments = [argument(call), argument(&job)];
@@ -68,20 +73,20 @@ impl Queued<'_> {
         let (problem, me) = (self.problem, self.me());
         let ((rows, cols), start) = (problem.owned(me), problem.shard(me).start);
         let element = problem.dtype.size();
-        let in_place = || match rows * cols {
+        let in_place = || match rows * cols * (self.workspace.order.near - 1) {
             0 => Some(0),
             _ => self
                 .team
                 .announce(self.input.address, (rows - 1) * self.input.pitch + cols * element),
         };
-        let copy = if is_staged && problem.is_by_rows() {
-            self.buffer(me).from(problem.sharding.batches * start, 0)
-        } else if is_staged {
-            self.buffer(me).from(0, start * element)
-        } else if let Some(place) = in_place() {
+        let copy = if !is_staged && let Some(place) = in_place() {
             return (Matrix::default(), [place, self.input.pitch as u64]);
-        } else {
+        } else if !is_staged && !self.has_far() {
             Matrix { pitch: problem.pitch(cols), ..self.buffer(me) }
+        } else if problem.is_by_rows() {
+            self.buffer(me).from(problem.sharding.batches * start, 0)
+        } else {
+            self.buffer(me).from(0, start * element)
         };
         (copy, [self.workspace.announce(copy.address), copy.pitch as u64])
     }

@@ -1,4 +1,4 @@
-//! The structs of `kernels/matmul/job.h`.
+//! The structs of `kernels/matmul/job.h` and `link.h`.
 
 use bytemuck::{Pod, Zeroable};
 use symheap_device::MOST_MEMBERS;
@@ -11,6 +11,14 @@ pub const MOST_BANDS: usize = 2048;
 
 /// The room for the kernels' counters and flags, at the start of a workspace.
 pub const BOARD_BYTES: usize = 12 << 10;
+
+/// The strips of all members' shards, in a team with far members.
+pub const MOST_FLAGS: usize = 4096;
+pub const FLAG_BYTES: usize = MOST_FLAGS * size_of::<u64>();
+
+/// What follows the board in such a team: the routes, and a flag and a count for each strip.
+pub const DEPOT_BYTES: usize =
+    (size_of::<Routes>() + FLAG_BYTES + MOST_FLAGS * size_of::<u32>()).next_multiple_of(128);
 
 /// Rows in device memory.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -48,6 +56,30 @@ pub struct RowCopy {
     pub cols: u32,
     pub run: u32,
     pub gap: u32,
+    pub both_have_gaps: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Routes {
+    pub memory: usize,
+    pub keys: [u64; MOST_MEMBERS],
+    pub depots: [usize; MOST_MEMBERS],
+    pub members: [u8; MOST_MEMBERS],
+    pub ends: [u8; MOST_MEMBERS],
+    pub domains: usize,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct LinkJob {
+    pub depot: usize,
+    pub slot_bytes: usize,
+    pub strip_rows: u32,
+    pub rounds: u32,
+    pub sends: u32,
+    pub first_round: u32,
+    pub end_round: u32,
     pub unused: u32,
 }
 
@@ -60,6 +92,7 @@ pub struct Job {
     pub offer: Matrix,
     pub gathered: Matrix,
     pub announcement: [u64; 2],
+    pub link: LinkJob,
     pub products: [Product; MOST_PRODUCTS],
     pub tile_cols: u32,
     pub rows: u32,
@@ -72,9 +105,12 @@ pub struct Job {
     pub strip_rows: u32,
     pub band_rows: u32,
     pub rounds: u32,
+    pub group_rows: u32,
     pub me: u32,
     pub size: u32,
+    pub near: u32,
     pub starts: [u32; MOST_MEMBERS + 1],
+    pub order: [u8; MOST_MEMBERS],
 }
 
 impl Job {

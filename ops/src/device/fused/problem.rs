@@ -41,10 +41,6 @@ pub(super) struct Step {
 }
 
 impl Step {
-    pub fn members(&self, me: usize, size: usize) -> impl Iterator<Item = usize> + use<> {
-        self.turns.clone().map(move |turn| (me + turn) % size)
-    }
-
     pub fn is_own(&self) -> bool {
         self.turns == (0..1)
     }
@@ -83,13 +79,13 @@ impl Problem<'_> {
     }
 
     /// What every rank's workspace must hold.
-    pub(super) fn workspace_bytes(&self, algorithm: Algorithm) -> usize {
+    pub(super) fn workspace_bytes(&self, algorithm: Algorithm, has_far: bool) -> usize {
         let shards = (0..self.size).map(|member| self.owned(member));
         let longest = shards.map(|(rows, cols)| rows * self.pitch(cols)).max().unwrap_or(0);
         let whole = self.rows * self.pitch(self.cols);
         match algorithm {
             _ if self.size == 1 => 0,
-            Algorithm::Pull if self.is_gather() => longest,
+            Algorithm::Pull if self.is_gather() && !has_far => longest,
             _ if self.is_gather() => whole,
             Algorithm::Pull => whole,
             Algorithm::Staged => self.size * longest,
@@ -116,13 +112,13 @@ impl Problem<'_> {
         })
     }
 
-    /// The runs of rows that a step of member `me` multiplies.
-    pub(super) fn rows_of(&self, step: &Step, me: usize) -> impl Iterator<Item = Range<usize>> {
+    /// The runs of rows that a step multiplies, whose first turn is `member`'s.
+    pub(super) fn rows_of(&self, step: &Step, member: usize) -> impl Iterator<Item = Range<usize>> {
         let unit = if self.is_by_rows() { self.sharding.total } else { 1 };
         let Range { start, end } = step.span;
         let (runs, rows) = match step.turns.len() == self.size {
             true => (1, start * unit..end * unit),
-            false => (end, self.shard((me + step.turns.start) % self.size)),
+            false => (end, self.shard(member)),
         };
         (0..runs).map(move |run| run * unit + rows.start..run * unit + rows.end)
     }

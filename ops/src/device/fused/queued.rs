@@ -4,10 +4,16 @@ use bytemuck::Zeroable;
 use symheap_gpu::Stream;
 
 use super::Problem;
+use super::far::as_bytes;
 use super::kernels::Kernels;
-use super::parameters::{Job, MOST_PRODUCTS, Matrix, Product};
+use super::parameters::{Job, LinkJob, MOST_PRODUCTS, Matrix, Product};
 use super::workspace::Workspace;
 use crate::device::DeviceTeam;
+
+/// Tiles are taken down this many rows and then across, so that those in flight share A and B in
+/// L2. Over a link a group is ready, or done, only as a whole, so there should be a few.
+const GROUP_ROWS: usize = 8;
+const GROUPS_OVER_LINKS: usize = 4;
 
 /// All of its matrices are in memory that the GPU reaches.
 #[derive(Clone, Copy)]
@@ -32,6 +38,10 @@ impl Queued<'_> {
         self.team.group.me()
     }
 
+    pub fn has_far(&self) -> bool {
+        self.workspace.order.has_far()
+    }
+
     /// With one member either op is a plain product, which a gather is best at.
     pub fn gathers(&self) -> bool {
         self.problem.is_gather() || self.problem.size == 1
@@ -52,6 +62,11 @@ impl Queued<'_> {
             true => problem.shard(member).start as u32,
             false => problem.sharding.total as u32,
         };
+        let (order, tile_rows) = (&self.workspace.order, problem.rows / self.kernels.tile.rows);
+        let (link, group_rows) = match self.has_far() {
+            true => (problem.link_job(self.workspace.depot()), tile_rows / GROUPS_OVER_LINKS),
+            false => (LinkJob::zeroed(), GROUP_ROWS),
+        };
         Job {
             board: self.workspace.board(),
             input: self.input,
@@ -59,6 +74,7 @@ impl Queued<'_> {
             offer: Matrix::default(),
             gathered: Matrix::default(),
             announcement: [0; 2],
+            link,
             products: [Product::zeroed(); MOST_PRODUCTS],
             tile_cols: 0,
             rows: problem.rows as u32,
@@ -71,9 +87,12 @@ impl Queued<'_> {
             strip_rows: 1,
             band_rows: u32::MAX,
             rounds: 0,
+            group_rows: group_rows.clamp(1, GROUP_ROWS) as u32,
             me: me as u32,
             size: problem.size as u32,
+            near: order.near as u32,
             starts: std::array::from_fn(start),
+            order: as_bytes(order.members.iter().copied()),
         }
     }
 }

@@ -1,31 +1,45 @@
 //! What the copy-engine algorithm does, and in which order.
 //!
 //! A copy cannot be called off when a kernel before it has failed. So each rank copies only from
-//! its peers' workspaces into its own, and the last meeting confirms what it read there.
+//! its peers' workspaces into its own, and the last meeting confirms what it read there. What
+//! goes to far members is copied by kernels, which do nothing once the team has failed.
 
 use std::ops::Range;
 
 use symheap_core::{DType, Result};
 use symheap_gpu::{Gemm, Rows, Strided};
 
-use super::parameters::{Matrix, Product, RowCopy};
+use super::parameters::{LinkJob, Matrix, Product, RowCopy};
 use super::problem::Step;
 use super::queued::Queued;
 
-/// One thing to queue. All but a transfer go on the caller's stream.
+/// One thing to queue. All but transfers and errands go on the caller's stream.
 pub enum Action {
     Multiply(Gemm),
     /// By a kernel.
     Copy(RowCopy),
     /// Sums the members' partials, which follow each other from here, into the output.
     Sum(Matrix),
+    /// The call's first meeting.
+    Open,
     Meet,
     /// By a copy engine: from, to, the bytes of a run, and the runs.
     Transfer([Rows; 2], usize, usize),
-    /// Later transfers follow what is on the caller's stream.
+    /// By a kernel, on a stream for the link.
+    Errand(Errand),
+    /// Later transfers and errands follow what is on the caller's stream.
     Fork,
     /// The caller's stream waits for the transfers so far.
     Join,
+    /// The same for the errands.
+    JoinErrands,
+}
+
+pub enum Errand {
+    /// Sends our shard to the far members, or collects rounds of their strips, or both.
+    Carry(LinkJob),
+    /// Sends a far member its partials of some batches.
+    Send(usize, Range<usize>),
 }
 
 pub type Perform<'a> = &'a mut dyn FnMut(Action) -> Result<()>;
@@ -46,16 +60,24 @@ impl Queued<'_> {
             perform(Action::Copy(whole(bias, product.output, problem.rows, product.cols as _)))?;
         }
         if has_peers {
-            [Action::Copy(self.own_shard_into(a)), Action::Meet, Action::Fork]
+            [Action::Copy(self.own_shard_into(a)), Action::Open, Action::Fork]
                 .into_iter()
                 .try_for_each(&mut *perform)?;
         }
-        for step in problem.steps() {
-            for member in step.members(me, problem.size).filter(|&member| member != me) {
+        let mut link = self.job().link;
+        for (index, step) in problem.steps().enumerate() {
+            let members = &self.workspace.order.members[step.turns.clone()];
+            if self.has_far() {
+                self.carry(&mut link, (&step, index == 0), perform)?;
+            }
+            for &member in members.iter().filter(|&&it| it != me && !self.team.is_far(it)) {
                 perform(self.fetch_shard(member, &step))?;
             }
             perform(Action::Join)?;
-            for rows in problem.rows_of(&step, me) {
+            if members.iter().any(|&member| self.team.is_far(member)) {
+                perform(Action::JoinErrands)?;
+            }
+            for rows in problem.rows_of(&step, members[0]) {
                 for product in products {
                     let c = (product.output.from(rows.start, 0), problem.dtype);
                     let gemm = self.gemm(a, rows.clone(), product, c);
@@ -69,6 +91,25 @@ impl Queued<'_> {
         if has_peers { perform(Action::Meet) } else { Ok(()) }
     }
 
+    /// Has the far members' strips brought that are left of those up to the step's last batch or
+    /// row. `link` says which have been.
+    fn carry(
+        &self,
+        link: &mut LinkJob,
+        (step, is_first): (&Step, bool),
+        perform: Perform<'_>,
+    ) -> Result<()> {
+        let problem = self.problem;
+        let longest = (0..problem.size).map(|member| problem.shard(member).len()).max();
+        let unit = longest.filter(|_| problem.is_by_rows()).unwrap_or(1);
+        link.sends = if is_first { link.strips(problem.owned(self.me()).0) } else { 0 };
+        (link.first_round, link.end_round) = (link.end_round, link.strips(step.span.end * unit));
+        match link.first_round < link.end_round {
+            true => perform(Action::Errand(Errand::Carry(*link))),
+            false => Ok(()),
+        }
+    }
+
     /// A workspace holds all of its rank's partials, and then each member's for its rank.
     fn schedule_scatter(&self, perform: Perform<'_>) -> Result<()> {
         let (Self { problem, input, products, .. }, me) = (*self, self.me());
@@ -76,14 +117,23 @@ impl Queued<'_> {
         let slot = |member: usize| partials.from(problem.rows + member * problem.owned(me).0, 0);
         let multiply =
             |rows, c| Action::Multiply(self.gemm(input, rows, &products[0], (c, DType::F32)));
-        for step in problem.steps().filter(|step| !step.is_own()) {
-            for rows in problem.rows_of(&step, me) {
+        let after_me = |turn| (me + turn) % problem.size;
+        for (index, step) in problem.steps().filter(|step| !step.is_own()).enumerate() {
+            for rows in problem.rows_of(&step, after_me(step.turns.start)) {
                 perform(multiply(rows.clone(), partials.from(rows.start, 0)))?;
             }
-            perform(Action::Meet)?;
+            // Only near members wait for a meeting to read their partials.
+            match index {
+                0 => perform(Action::Open)?,
+                _ if self.team.spread.has_links() && !self.team.spread.has_levels() => {}
+                _ => perform(Action::Meet)?,
+            }
             perform(Action::Fork)?;
-            for turn in step.turns.clone() {
-                let member = (me + problem.size - turn) % problem.size;
+            for owner in step.turns.clone().map(after_me).filter(|&it| self.team.is_far(it)) {
+                perform(Action::Errand(Errand::Send(owner, step.span.clone())))?;
+            }
+            let senders = step.turns.clone().map(|turn| after_me(problem.size - turn));
+            for member in senders.filter(|&member| !self.team.is_far(member)) {
                 let from = self.buffer(member).from(step.span.start * total + own.start, 0);
                 let to = slot(member).from(step.span.start * own.len(), 0);
                 let sides = [every(total, from), every(own.len(), to)];
@@ -96,7 +146,9 @@ impl Queued<'_> {
                 perform(multiply(rows, slot(me).from(batch * own.len(), 0)))?;
             }
         }
-        [Action::Join, Action::Sum(slot(0)), Action::Meet].into_iter().try_for_each(perform)
+        [Action::Join, Action::JoinErrands, Action::Sum(slot(0)), Action::Meet]
+            .into_iter()
+            .try_for_each(perform)
     }
 
     fn own_shard_into(&self, a: Matrix) -> RowCopy {
@@ -157,5 +209,5 @@ fn every(rows: usize, Matrix { address, pitch }: Matrix) -> Rows {
 
 fn whole(from: Matrix, to: Matrix, rows: usize, cols: usize) -> RowCopy {
     let (rows, cols) = (rows as u32, cols as u32);
-    RowCopy { from, to, first_row: 0, rows, cols, run: 0, gap: 0, unused: 0 }
+    RowCopy { from, to, first_row: 0, rows, cols, run: 0, gap: 0, both_have_gaps: 0 }
 }

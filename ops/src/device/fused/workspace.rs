@@ -1,13 +1,16 @@
-//! Device memory that every member has mapped, for the shards and partials of fused ops.
+//! Memory for the shards and partials of fused ops: on the device, where the near members have
+//! mapped it, and in far memory. Peers and links touch either only during a call.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
-use symheap_core::Result;
+use symheap_core::{Driver, Remote, Result, Span};
 use symheap_heap::Block;
 
 use super::Problem;
-use super::parameters::BOARD_BYTES;
+use super::far::Order;
+use super::parameters::{BOARD_BYTES, DEPOT_BYTES, Routes};
 use crate::device::{DeviceSession, DeviceTeam};
 use crate::mailbox::{Announcement, Mailbox};
 use crate::plan::Algorithm;
@@ -18,16 +21,62 @@ const LEAST_BYTES: usize = 1 << 20;
 pub struct Workspace {
     team: Arc<DeviceTeam>,
     block: Block,
-    /// Those after the board.
-    bytes: usize,
-    /// Where each member's are mapped here.
+    far_block: Option<Block>,
+    /// Those after the board and the depot, and those in far memory.
+    bytes: [usize; 2],
+    /// Where each near member's are mapped here.
     pub data: Vec<usize>,
+    pub order: Order,
     is_captured: AtomicBool,
 }
 
+/// The bytes that come before a workspace's data.
+fn front(order: &Order) -> usize {
+    BOARD_BYTES + if order.has_far() { DEPOT_BYTES } else { 0 }
+}
+
 impl Workspace {
+    fn allocate(team: Arc<DeviceTeam>, bytes: [usize; 2]) -> Result<Self> {
+        let order = Order::of(&team);
+        let block = team.lanes().allocate(front(&order) + bytes[0], front(&order))?;
+        let far_block = order.has_far().then(|| team.accelerator().allocate_far(bytes[1]));
+        let (far_block, (data, is_captured)) = (far_block.transpose()?, Default::default());
+        Ok(Self { team, block, far_block, bytes, data, order, is_captured })
+    }
+
+    /// Takes the offsets of each member's two blocks.
+    fn reach(
+        &mut self,
+        offsets: impl Iterator<Item = [usize; 2]> + Clone,
+        timeout: Duration,
+    ) -> Result<()> {
+        let (team, front) = (&self.team, front(&self.order));
+        let map = |(member, [offset, _]): (usize, [usize; 2])| {
+            let (rank, bytes) = (team.group.rank_of(member), front + self.bytes[0]);
+            let is_near = !team.is_far(member);
+            is_near.then(|| team.lanes().address(rank, offset, bytes, timeout)).transpose()
+        };
+        let blocks = offsets.clone().enumerate().map(map).collect::<Result<Vec<_>>>()?;
+        let from = |bytes| Vec::from_iter(blocks.iter().map(|it| it.map_or(0, |at| at + bytes)));
+        self.data = from(front);
+        let Some(block) = &self.far_block else { return Ok(()) };
+        let kind = block.heap().driver().memory_kind();
+        let keys = Vec::from_iter(offsets.map(|[_, offset]| Remote::in_heap(kind, offset)));
+        let span = Span { address: block.address(), bytes: self.bytes[1] };
+        // SAFETY: the span is our block of far memory.
+        let memory = unsafe { team.accelerator().far_address(span) }.map_err(team.blame())?;
+        let routes = self.order.routes(memory, &keys, &from(BOARD_BYTES));
+        // SAFETY: our depot starts with the routes, and no kernel has been given it.
+        unsafe { team.gpu().copy(&raw const routes as usize, self.depot(), size_of::<Routes>()) }
+            .map_err(team.blame())
+    }
+
     pub fn board(&self) -> usize {
         self.block.address()
+    }
+
+    pub fn depot(&self) -> usize {
+        self.board() + BOARD_BYTES
     }
 
     /// What tells the members' kernels of `address`, which is in this rank's part.
@@ -43,9 +92,9 @@ impl Workspace {
 impl Drop for Workspace {
     fn drop(&mut self) {
         let is_forked = self.block.heap().check_not_forked().is_err();
-        // A peer that stalled in a call that failed may yet write its partials here.
+        // A peer that stalled in a call that failed may yet write here, and a link read.
         if !is_forked && (self.team.check().is_err() || self.team.group.failure().is_some()) {
-            self.block.quarantine();
+            self.far_block.iter().chain([&self.block]).for_each(Block::quarantine);
         }
     }
 }
@@ -77,29 +126,34 @@ impl DeviceSession {
         problem: &Problem<'_>,
         algorithm: Algorithm,
     ) -> Result<Arc<Workspace>> {
-        let needed = problem.workspace_bytes(algorithm);
+        let has_far = self.team.spread.has_links();
+        let far_bytes = if has_far { problem.far_bytes() } else { 0 };
+        let needed = [problem.workspace_bytes(algorithm, has_far), far_bytes];
         let workspaces = &mut self.fused.workspaces;
-        if let Some(workspace) = workspaces.iter().find(|workspace| workspace.bytes >= needed) {
+        let suffices = |it: &&Arc<Workspace>| it.bytes[0] >= needed[0] && it.bytes[1] >= needed[1];
+        if let Some(workspace) = workspaces.iter().find(suffices) {
             return Ok(workspace.clone());
         }
-        // Shapes that creep upwards make it grow four times for each doubling.
-        let bytes = needed.max(LEAST_BYTES);
-        let bytes = bytes.next_multiple_of(bytes.next_power_of_two() / 8);
-        let (team, timeout) = (self.team.clone(), problem.sharding.timeout);
-        let block = team.lanes().allocate(BOARD_BYTES + bytes, BOARD_BYTES)?;
-        let is_captured = workspaces.last().is_some_and(|last| last.is_captured.load(Relaxed));
-        let ours = [block.offset() as u64, is_captured.into()];
-        let (data, any_captured) = meet_on_host(mailbox, (problem, algorithm), ours, |all| {
-            let map = |(member, &[offset, _]): (usize, &Announcement)| {
-                let rank = team.group.rank_of(member);
-                team.lanes().address(rank, offset as usize + BOARD_BYTES, bytes, timeout)
-            };
-            let data = all.iter().enumerate().map(map).collect::<Result<Vec<_>>>()?;
-            Ok((data, all.iter().any(|&[_, is_captured]| is_captured != 0)))
-        })?;
-        team.lanes().note_mapped(team.group.peers().map(|peer| team.group.rank_of(peer)), &block);
+        let last = workspaces.last();
+        let bytes = [0, 1].map(|part| {
+            let bytes = needed[part].max(last.map_or(LEAST_BYTES, |last| last.bytes[part]));
+            // Shapes that creep upwards make it grow four times for each doubling.
+            bytes.next_multiple_of(bytes.next_power_of_two() / 8)
+        });
+        let is_captured = last.is_some_and(|last| last.is_captured.load(Relaxed));
+        let mut workspace = Workspace::allocate(self.team.clone(), bytes)?;
+        let far_offset = workspace.far_block.as_ref().map_or(0, Block::offset);
+        let ours = [workspace.block.offset() << 1 | usize::from(is_captured), far_offset];
+        let learn = |all: &[Announcement]| {
+            let offsets = all.iter().map(|&[near, far]| [near as usize >> 1, far as usize]);
+            workspace.reach(offsets, problem.sharding.timeout)?;
+            Ok(all.iter().any(|&[near, _]| near & 1 != 0))
+        };
+        let ours = ours.map(|word| word as u64);
+        let any_captured = meet_on_host(mailbox, (problem, algorithm), ours, learn)?;
+        self.team.lanes().note_mapped(self.team.near_ranks(), &workspace.block);
         let retired = workspaces.pop_if(|_| !any_captured);
-        let workspace = Arc::new(Workspace { team, block, bytes, data, is_captured: false.into() });
+        let workspace = Arc::new(workspace);
         workspaces.push(workspace.clone());
         if let Some(retired) = retired {
             self.keep(Box::new(retired));

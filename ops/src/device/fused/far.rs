@@ -1,0 +1,109 @@
+//! What fused ops add for a team with far members. `kernels/matmul/link.h` has the protocol.
+
+use bytemuck::Zeroable;
+use symheap_core::Remote;
+use symheap_device::MOST_MEMBERS;
+
+use super::Problem;
+use super::parameters::{FLAG_BYTES, LinkJob, MOST_FLAGS, Routes};
+use crate::device::DeviceTeam;
+
+/// A shard is cut into this many strips, so that the first is soon on its way,
+const STRIPS: usize = 16;
+/// unless they would not be worth a request, or would take one block too long.
+const STRIP_BYTES: (usize, usize) = (16 << 10, 256 << 10);
+
+/// `CHUNK` of `kernels/matmul/shape.h`.
+const CHUNK: usize = 16;
+
+/// The members in the order in which this rank deals with them.
+pub struct Order {
+    /// The near ones from this rank on, and then the far ones, which its domain has in one order.
+    pub members: Vec<usize>,
+    /// How many are near, with this rank.
+    pub near: usize,
+    /// From this rank's on.
+    domains: Vec<Vec<usize>>,
+}
+
+impl Order {
+    pub fn of(team: &DeviceTeam) -> Self {
+        let (me, mut domains) = (team.group.me(), Vec::<Vec<usize>>::new());
+        for member in 0..team.group.size() {
+            match domains.iter_mut().find(|it| team.spread.is_near(it[0] as u32, member as u32)) {
+                Some(domain) => domain.push(member),
+                None => domains.push(vec![member]),
+            }
+        }
+        let home = domains.iter().take_while(|domain| !domain.contains(&me)).count();
+        domains.rotate_left(home);
+        let (mut members, near) = (domains.concat(), domains[0].len());
+        members[..near].rotate_left(domains[0].partition_point(|&member| member < me));
+        Self { members, near, domains }
+    }
+
+    pub fn has_far(&self) -> bool {
+        self.near < self.members.len()
+    }
+
+    /// `memory` is where kernels find our part of far memory. The others have an entry a member.
+    pub fn routes(&self, memory: usize, keys: &[Remote], depots: &[usize]) -> Routes {
+        let mut routes = Routes { memory, domains: self.domains.len(), ..Routes::zeroed() };
+        routes.depots[..depots.len()].copy_from_slice(depots);
+        routes.keys.iter_mut().zip(keys).for_each(|(packed, key)| *packed = key.pack());
+        routes.members = as_bytes(self.domains.concat());
+        routes.ends = as_bytes(self.domains.iter().scan(0, |end, domain| {
+            *end += domain.len();
+            Some(*end)
+        }));
+        routes
+    }
+}
+
+pub fn as_bytes(numbers: impl IntoIterator<Item = usize>) -> [u8; MOST_MEMBERS] {
+    let mut numbers = numbers.into_iter();
+    std::array::from_fn(|_| numbers.next().unwrap_or(0) as u8)
+}
+
+/// Whether every domain has a third of the members or more.
+pub fn has_large_domains(team: &DeviceTeam) -> bool {
+    let size = team.group.size() as u32;
+    let neighbours = |member| (0..size).filter(|&it| team.spread.is_near(member, it)).count();
+    !team.spread.has_links() || (0..size).all(|member| 3 * neighbours(member) >= size as usize)
+}
+
+impl Problem<'_> {
+    /// How slots and strips are cut. It sends and collects nothing.
+    pub(super) fn link_job(&self, depot: usize) -> LinkJob {
+        let shapes = (0..self.size).map(|member| self.owned(member));
+        let (rows, cols) = shapes.fold((0, 0), |most, it| (it.0.max(most.0), it.1.max(most.1)));
+        let pitch = match self.is_gather() {
+            true => (cols * self.dtype.size()).next_multiple_of(CHUNK),
+            false => self.pitch(cols),
+        };
+        let strip_bytes = (rows * pitch / STRIPS).clamp(STRIP_BYTES.0, STRIP_BYTES.1);
+        let least_rows = rows.div_ceil(MOST_FLAGS / self.size);
+        let strip_rows = (strip_bytes / pitch.max(1)).max(least_rows).max(1);
+        LinkJob {
+            depot,
+            slot_bytes: (rows * pitch).next_multiple_of(128),
+            strip_rows: strip_rows as u32,
+            rounds: rows.div_ceil(strip_rows) as u32,
+            ..LinkJob::zeroed()
+        }
+    }
+
+    /// What every rank's part of far memory must hold. A shard goes to all from one slot, while
+    /// each member gets partials of its own.
+    pub(super) fn far_bytes(&self) -> usize {
+        let slots = if self.is_gather() { self.size } else { 2 * self.size };
+        FLAG_BYTES + slots * self.link_job(0).slot_bytes
+    }
+}
+
+impl LinkJob {
+    /// The strips of so many `rows`.
+    pub fn strips(&self, rows: usize) -> u32 {
+        (rows as u32).div_ceil(self.strip_rows)
+    }
+}
