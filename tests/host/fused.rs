@@ -1,9 +1,14 @@
 //! A fused op equals the collective and the matmul that it stands for.
 
-use symheap::{Axis, Bf16, F16, Matmul, Output, Product, Team};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+
+use symheap::{
+    Algorithm, Axis, Bf16, DType, Error, F16, Matmul, Output, Product, Rank, RawSlice, Stream, Team,
+};
 
 use crate::operands::{Number, Operands, Placement, assert_same_bits};
-use crate::support::Ranks;
+use crate::support::tapped_link::join_tapped;
+use crate::support::{Ranks, board, join_with_link, own_rank, process};
 
 #[test]
 fn all_gather_matmul_multiplies_the_rows_of_all_ranks() {
@@ -96,4 +101,103 @@ fn a_3d_input_sharded_along_any_dimension_equals_the_unfused_pair() {
             }
         });
     }
+}
+
+/// The outputs of gathers and scatters, back to back. Each shard has several pieces,
+/// which end within batches, and the values show the order of a sum.
+fn staged_outputs(team: &Team) -> Vec<Vec<f32>> {
+    let (batches, m, n, k, me) = (3, 401, 10, 37, team.rank());
+    let mut random = fastrand::Rng::with_seed(me.index() as u64);
+    let mut draw = |len| Vec::from_iter((0..len).map(|_| random.f32() - 0.5));
+    let (rows, own_rows) = (batches * m, batches * team.shard(m, me).len());
+    let matmul = Matmul::new(m, k).batches(batches).algorithm(Algorithm::Staged);
+    let mut outputs = Vec::new();
+    for _ in 0..3 {
+        let weights = draw(k * n);
+        for (axis, len) in [(Axis::Rows, own_rows * k), (Axis::K, rows * team.shard(k, me).len())] {
+            let (mut output, mut gathered) = (vec![0.0; rows * n], vec![0.0; rows * k]);
+            let (matmul, products) =
+                (matmul.clone().axis(axis), &mut [Product::new(&weights, &mut output, n)]);
+            team.all_gather_matmul(&matmul, &draw(len), products, Some(&mut gathered)).unwrap();
+            outputs.extend([output, gathered]);
+        }
+        let mut output = vec![0.0; own_rows * n];
+        let product = &mut Product::new(&weights, &mut output, n);
+        team.matmul_reduce_scatter(&matmul, &draw(rows * k), product).unwrap();
+        outputs.push(output);
+    }
+    outputs
+}
+
+#[test]
+fn a_team_with_a_far_member_gets_the_bits_of_one_without() {
+    Ranks::new(5).run_unjoined(|| {
+        let world = join_with_link(&[4]);
+        for (name, members) in [("mapped", [0, 1, 2, 3]), ("far", [0, 1, 2, 4])] {
+            if let Some(me) = members.iter().position(|&it| it == own_rank()) {
+                let outputs = staged_outputs(&world.subset(members).unwrap());
+                board::post(&format!("{name}-{me}"), format!("{outputs:?}"));
+            }
+        }
+        world.barrier().unwrap();
+        let [mapped, far] = ["mapped", "far"].map(|it| format!("{it}-{}", own_rank() % 4));
+        assert!(board::read::<String>(&mapped) == board::read::<String>(&far));
+    });
+}
+
+const SHARD_ROWS: usize = 400;
+const DEPTH: usize = 64;
+
+/// Multiplies ones by a column of ones, with the selector's algorithm.
+fn gather_ones(team: &Team, output: &[AtomicU32]) -> Result<(), Error> {
+    let (ones, matmul) = ([1.0_f32; SHARD_ROWS * DEPTH], Matmul::new(output.len(), DEPTH));
+    let raw = |data: *const f32, len| RawSlice::new(data.cast(), len, DType::F32);
+    let output = raw(output.as_ptr().cast(), output.len());
+    let products = [Product::new(raw(ones.as_ptr(), DEPTH), output, 1)];
+    let input = raw(ones.as_ptr(), ones.len());
+    // SAFETY: on the host the call has run when it returns, and only the output is written.
+    unsafe { team.all_gather_matmul_raw(&matmul, input, &products, None, Stream::DEFAULT) }
+}
+
+fn room_for_output(team: &Team) -> Vec<AtomicU32> {
+    (0..team.size() * SHARD_ROWS).map(|_| AtomicU32::new(0)).collect()
+}
+
+#[test]
+fn a_shard_crosses_the_link_once_and_is_multiplied_before_its_last_piece_is_sent() {
+    const BYTES: usize = SHARD_ROWS * DEPTH * size_of::<f32>();
+    static SENT: AtomicUsize = AtomicUsize::new(0);
+    Ranks::new(4).run_unjoined(|| {
+        let world = join_tapped(3, |bytes| {
+            if SENT.fetch_add(bytes, SeqCst) + bytes == BYTES {
+                board::meet("multiplied", 0..4);
+            }
+            true
+        });
+        let (output, product) = (room_for_output(&world), (DEPTH as f32).to_bits());
+        std::thread::scope(|scope| {
+            scope.spawn(|| gather_ones(&world, &output).unwrap());
+            if own_rank() < 3 {
+                let is_written = || output[3 * SHARD_ROWS].load(SeqCst) == product;
+                board::poll_until("a product of rank 3's rows", is_written);
+                board::meet("multiplied", 0..4);
+            }
+        });
+        assert!(output.iter().all(|element| element.load(SeqCst) == product));
+        assert_eq!(SENT.load(SeqCst), if own_rank() == 3 { BYTES } else { 0 });
+    });
+}
+
+#[test]
+fn a_far_rank_that_is_killed_between_pieces_is_named_by_its_relay_and_the_others() {
+    static PIECES: AtomicUsize = AtomicUsize::new(0);
+    let rank = || {
+        let world = join_tapped(3, |_| PIECES.fetch_add(1, SeqCst) == 0 || process::kill_self());
+        let outcome = gather_ones(&world, &room_for_output(&world));
+        assert_eq!(outcome, Err(Error::Died { rank: Rank::new(3) }));
+    };
+    Ranks::new(4).supervise(rank, |job| {
+        let failed: Vec<Rank> = job.wait().unwrap().into_iter().map(|end| end.0).collect();
+        assert_eq!(failed, [3]);
+    });
 }

@@ -1,7 +1,9 @@
 //! Matmuls fused with their communication, on the CPU.
 
 mod gather_matmul;
+mod landing;
 mod scatter_matmul;
+mod shards;
 mod workspace;
 
 use std::ops::Range;
@@ -10,6 +12,7 @@ use std::time::Duration;
 use symheap_core::{DType, named_enum};
 use symheap_matmul::Matrix;
 
+use crate::group::Group;
 use crate::header::{Kind, Signature};
 use crate::partition::{Partition, digest, even_shard};
 use crate::plan::Algorithm;
@@ -17,6 +20,14 @@ use crate::plan::Algorithm;
 pub use gather_matmul::GatherMatmul;
 pub use scatter_matmul::ScatterMatmul;
 pub(crate) use workspace::Workspace;
+
+/// What crosses a link is cut into this many pieces, so that the first is soon of use,
+const MOST_PIECES: usize = 4;
+/// but none of fewer rows: each may take a pass of its own over the weights.
+const PIECE_ROWS: usize = 96;
+
+/// Less than this fits the buffers of a link, which then needs no thread while we multiply.
+const BUFFERED_BYTES: usize = 64 << 10;
 
 named_enum! {
     /// The dimension along which a matrix is shared out among the ranks.
@@ -93,6 +104,32 @@ impl Sharding<'_> {
             digest: digest((0..size).map(|member| self.shard(member, size).end as u64)),
         }
     }
+}
+
+/// The pieces of so many `rows`.
+fn pieces(rows: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let count = (rows / PIECE_ROWS).clamp(1, MOST_PIECES);
+    (0..count).map(move |index| even_shard(rows, index, count))
+}
+
+/// Cuts `rows`, which are counted through batches of `len`, at the ends of those.
+fn batches(rows: Range<usize>, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> + Clone {
+    let touched = if rows.is_empty() { 0..0 } else { rows.start / len..rows.end.div_ceil(len) };
+    touched.map(move |it| (it, (it * len).max(rows.start)..((it + 1) * len).min(rows.end)))
+}
+
+/// Before a product, during which that many `bytes` may be on their way over a link.
+fn leave_link_running(group: &Group, bytes: usize) {
+    if !group.layout().all_mapped {
+        group.lanes().flush();
+        if bytes > BUFFERED_BYTES {
+            group.lanes().hand_over();
+        }
+    }
+}
+
+fn is_far(group: &Group, member: usize) -> bool {
+    !group.layout().spread.is_near(group.me() as u32, member as u32)
 }
 
 fn row_major(address: usize, dtype: DType, rows: usize, cols: usize, stride: usize) -> Matrix {

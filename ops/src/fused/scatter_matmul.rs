@@ -8,7 +8,9 @@ use symheap_core::{DType, Op, Request, Result, Span};
 use symheap_matmul::{Matrix, Mode};
 use symheap_simd::{Form, Reducer, Store};
 
-use super::{Product, Sharding, Target, rows_of};
+use super::{
+    MOST_PIECES, Product, Sharding, Target, batches, is_far, leave_link_running, pieces, rows_of,
+};
 use crate::header::Kind;
 use crate::mailbox::Location;
 use crate::plan::Algorithm;
@@ -57,14 +59,19 @@ impl Partials<'_> {
         self.block(self.size - 1).end + sender * self.block(owner).len()
     }
 
-    /// Pairs each batch of a member's rows of A with the place of their partial product.
-    fn parts(&self, member: usize) -> impl Iterator<Item = (Matrix, Target)> {
-        let (rows, Sharding { total, batches, .. }) = (self.rows_for(member), self.call.sharding);
+    /// The rows of that block.
+    fn all_for(&self, member: usize) -> Range<usize> {
+        0..self.call.sharding.batches * self.rows_for(member).len()
+    }
+
+    /// Pairs each batch's part of those `rows` of a member's block with the rows of A that make it.
+    fn parts(&self, member: usize, rows: Range<usize>) -> impl Iterator<Item = (Matrix, Target)> {
+        let (own, total) = (self.rows_for(member), self.call.sharding.total);
         let block =
             Target { address: self.address + self.block(member).start, stride: self.cols() };
-        (0..batches).map(move |batch| {
-            let a = rows_of(self.call.input, batch * total + rows.start..batch * total + rows.end);
-            (a, block.at(batch * rows.len(), 0, SUM))
+        batches(rows, own.len()).map(move |(batch, rows)| {
+            let first = rows.start + batch * (total - own.len()) + own.start;
+            (rows_of(self.call.input, first..first + rows.len()), block.at(rows.start, 0, SUM))
         })
     }
 }
@@ -104,7 +111,7 @@ impl Session {
     /// A rank that fails keeps its workspace as it is, so what was read there needs no confirming.
     unsafe fn multiply_and_pull(&mut self, partials: &Partials<'_>) -> Result<()> {
         let (me, block) = (partials.me, partials.block(partials.me));
-        let parts = (0..partials.size).flat_map(|member| partials.parts(member));
+        let parts = (0..partials.size).flat_map(|it| partials.parts(it, partials.all_for(it)));
         // SAFETY: the parts lie within the caller's A and our workspace.
         unsafe { self.workspace.multiply(parts, partials.call.product.weights, Mode::Overwrite) }
             .map_err(self.blame())?;
@@ -134,25 +141,23 @@ impl Session {
         self.mailbox.meet_all()
     }
 
-    /// Peers' rows are multiplied first, and travel while the rest are.
+    /// Peers' rows are multiplied first, and travel while the rest are. The far ones' lead, a piece
+    /// for each at a time, so that all links are soon busy.
     unsafe fn multiply_and_put(&mut self, partials: &Partials<'_>) -> Result<()> {
-        let (me, peers) = (partials.me, self.mailbox.group.peers());
-        let weights = partials.call.product.weights;
+        let (me, peers, group) =
+            (partials.me, self.mailbox.group.peers(), self.mailbox.group.clone());
         peers.clone().try_for_each(|peer| self.mailbox.signal(peer))?;
-        for member in peers.clone().chain([me]) {
-            self.mailbox.ring();
-            // SAFETY: the parts lie within the caller's A and our workspace.
-            unsafe { self.workspace.multiply(partials.parts(member), weights, Mode::Overwrite) }
-                .map_err(self.blame())?;
-            if member != me {
-                self.mailbox.wait(member)?;
-                let block = partials.block(member);
-                let from = Span { address: partials.address + block.start, bytes: block.len() };
-                let offset = self.mailbox.announced(member)[0] as usize + partials.slot(member, me);
-                // SAFETY: the member announced its slots for this call, and ours outlive `drain`.
-                unsafe { self.mailbox.put(from, member, offset) }?;
-                self.mailbox.signal(member)?;
-            }
+        for index in 0..MOST_PIECES {
+            let piece = |member| Some((member, pieces(partials.all_for(member).end).nth(index)?));
+            let far = peers.clone().filter(|&peer| is_far(&group, peer));
+            // SAFETY: passed on to the caller.
+            unsafe { self.multiply_for(partials, far.filter_map(piece)) }?;
+        }
+        for member in peers.clone().filter(|&peer| !is_far(&group, peer)).chain([me]) {
+            // SAFETY: passed on to the caller.
+            unsafe {
+                self.multiply_for(partials, [(member, partials.all_for(member))].into_iter())
+            }?;
         }
         peers.clone().try_for_each(|peer| self.mailbox.wait(peer))?;
         self.buffers.operands.clear();
@@ -164,6 +169,40 @@ impl Session {
         // SAFETY: every partial has landed.
         unsafe { self.sum_partials(partials) }?;
         self.mailbox.drain()
+    }
+
+    /// Multiplies some rows of some members' blocks in one pass, and puts them. Each block goes in
+    /// the order of its rows, and a signal follows the last.
+    unsafe fn multiply_for(
+        &mut self,
+        partials: &Partials<'_>,
+        pieces: impl Iterator<Item = (usize, Range<usize>)> + Clone,
+    ) -> Result<()> {
+        if pieces.clone().next().is_none() {
+            return Ok(());
+        }
+        self.mailbox.ring();
+        leave_link_running(&self.mailbox.group, partials.block(partials.size - 1).end);
+        let parts = pieces.clone().flat_map(|(member, rows)| partials.parts(member, rows));
+        // SAFETY: the parts lie within the caller's A and our workspace.
+        unsafe { self.workspace.multiply(parts, partials.call.product.weights, Mode::Overwrite) }
+            .map_err(self.blame())?;
+        for (member, rows) in pieces.filter(|&(member, _)| member != partials.me) {
+            if rows.start == 0 {
+                self.mailbox.wait(member)?;
+            }
+            let [start, bytes] = [rows.start, rows.len()].map(|it| it * partials.cols() * SUM);
+            let from =
+                Span { address: partials.address + partials.block(member).start + start, bytes };
+            let slot =
+                self.mailbox.announced(member)[0] as usize + partials.slot(member, partials.me);
+            // SAFETY: the member announced its slots for this call, and ours outlive `drain`.
+            unsafe { self.mailbox.put(from, member, slot + start) }?;
+            if rows.end == partials.all_for(member).end {
+                self.mailbox.signal(member)?;
+            }
+        }
+        Ok(())
     }
 
     /// Sums the listed operands into this rank's rows of the output.

@@ -6,6 +6,7 @@ use symheap_lanes::Lanes;
 use symheap_matmul::{Engine, Matrix, Mode, Strip};
 use symheap_simd::{Isa, narrow, widen};
 
+use super::landing::Arrival;
 use super::{Product, Target};
 
 pub struct Workspace {
@@ -17,15 +18,17 @@ pub struct Workspace {
     sums: Vec<f32>,
     bias: Vec<f32>,
     strips: Vec<Strip>,
+    pub(super) arrivals: Vec<Arrival>,
 }
 
-// SAFETY: the strips' pointers mean something only during the call that sets them.
+// SAFETY: the strips' and arrivals' pointers mean something only during the call that sets them.
 unsafe impl Send for Workspace {}
 
 impl Workspace {
     pub fn new(isa: Isa, threads: usize) -> Self {
         let engine = Engine::new(isa, threads);
-        Self { isa, engine, shared: None, sums: vec![], bias: vec![], strips: vec![] }
+        let (shared, sums, bias, strips, arrivals) = Default::default();
+        Self { isa, engine, shared, sums, bias, strips, arrivals }
     }
 
     /// The heap offset of at least `bytes` for peers to reach.

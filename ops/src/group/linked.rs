@@ -9,7 +9,7 @@ use super::{Awaited, Group};
 impl Group {
     /// Takes in what the link has received, sparing it the way through another thread.
     #[inline]
-    pub(super) fn poll_link(&self) {
+    pub(crate) fn poll_link(&self) {
         if !self.layout.all_mapped {
             self.lanes.progress(Duration::ZERO);
         }
