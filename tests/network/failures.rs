@@ -178,7 +178,7 @@ fn a_stream_that_breaks_between_living_ranks_is_an_error_and_no_death() {
 }
 
 /// Cuts the host of rank 2 off while the others are in `wait`. Each side names the other.
-fn check_silence(cut: &str, wait: impl Fn(&World) -> Error) {
+fn check_silence(cut: impl Fn(&Hosts), wait: impl Fn(&World) -> Error) {
     let hosts = Hosts::new(2);
     let rank = || {
         let world = World::from_env().unwrap();
@@ -190,7 +190,7 @@ fn check_silence(cut: &str, wait: impl Fn(&World) -> Error) {
     };
     hosts.ranks(&[0, 0, 1]).supervise(rank, |job| {
         (0..3).for_each(|rank| board::wait_for(&format!("ready-{rank}")));
-        hosts.on_switch(cut);
+        cut(&hosts);
         note_time("event");
         assert_eq!(job.wait().unwrap(), []);
         let delay = delay(0..3);
@@ -200,13 +200,23 @@ fn check_silence(cut: &str, wait: impl Fn(&World) -> Error) {
 }
 
 #[test]
+fn a_host_cut_off_by_a_packet_filter_is_named() {
+    const FILTER: &str = "nft 'add table inet cut
+        add chain inet cut in { type filter hook input priority 0; policy drop; }
+        add chain inet cut out { type filter hook output priority 0; policy drop; }'";
+    check_silence(|hosts| hosts.on(1, FILTER), |world| sum_until_failure(world, LARGE));
+}
+
+#[test]
 fn a_host_whose_packets_vanish_during_all_reduce_is_named() {
-    check_silence("ip link set port1 nomaster", |world| sum_until_failure(world, LARGE));
+    let cut = |hosts: &Hosts| hosts.on_switch("ip link set port1 nomaster");
+    check_silence(cut, |world| sum_until_failure(world, LARGE));
 }
 
 #[test]
 fn a_host_whose_link_goes_down_while_nothing_is_sent_is_named() {
-    check_silence("ip link set port1 down", |world| {
+    let cut = |hosts: &Hosts| hosts.on_switch("ip link set port1 down");
+    check_silence(cut, |world| {
         let error = world.receive(&mut [0], if own_rank() == 2 { 0 } else { 2 }).unwrap_err();
         note_report();
         error

@@ -27,6 +27,11 @@ fn check_passes_across_two_hosts() {
 }
 
 #[test]
+fn check_passes_across_two_hosts_with_ranks_dealt_in_turn() {
+    check_across(2, &[0, 1, 0]);
+}
+
+#[test]
 fn check_passes_across_three_hosts_with_ranks_dealt_in_turn() {
     check_across(3, &[0, 1, 2, 0]);
 }
