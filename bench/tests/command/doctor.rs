@@ -44,7 +44,10 @@ fn every_driver_and_link_has_a_verdict_with_a_reason() {
 fn the_report_has_its_sections() {
     let report = succeed("doctor").stdout;
     let headings: Vec<_> = report.lines().filter(|line| !line.starts_with(' ')).collect();
-    assert_eq!(headings, ["Drivers", "Links", "Shared memory", "SIMD paths", "Limits"]);
+    assert_eq!(
+        headings,
+        ["Drivers", "Links", "Shared memory", "Cross-memory attach", "SIMD paths", "Limits"]
+    );
 }
 
 #[test]
