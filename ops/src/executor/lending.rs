@@ -26,7 +26,7 @@ fn pays(task: Task, bytes: usize) -> bool {
 /// Lends the call's input to all members, or else to none.
 ///
 /// # Safety
-/// The input stays valid and unchanged where peers have yet to read it, until the loan is dropped.
+/// The input stays valid until the loan is dropped.
 #[inline]
 pub unsafe fn lend_input(call: &Call<'_>, task: Task, group: &Group) -> Option<Loan> {
     let len = match call.counts {

@@ -154,7 +154,7 @@ impl Send {
             return group.layout().all_mapped.then_some(Remote::host(offset));
         }
         let (span, reader) = (Span { address, bytes }, group.rank_of(self.to));
-        // SAFETY: the letter is valid and unchanged until the send, and the loan with it, is dropped.
+        // SAFETY: the letter is valid until the send, and the loan with it, is dropped.
         self.loan = unsafe { lanes.lend(span, bytes >= ATTACH_FROM, [reader].into_iter()) };
         self.loan.as_ref().map(Loan::key)
     }

@@ -1,7 +1,7 @@
 //! The owner's side: what it has lent, and a copy of that for a peer that the kernel refuses.
 
-use std::fs::File;
-use std::io::Write;
+use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -49,7 +49,7 @@ impl Lender {
     /// `None` once a peer was refused, or if the memory is beyond what a key can name.
     ///
     /// # Safety
-    /// `span` stays readable and unchanged until the loan is dropped.
+    /// `span` stays readable until the loan is dropped.
     pub unsafe fn lend(&self, span: Span) -> Option<Loan> {
         let end = key_of(span.address + span.bytes);
         if self.loans.was_refused.load(Relaxed) || Remote::unpack(end.pack()) != Some(end) {
@@ -68,13 +68,13 @@ impl Loans {
         let end = ends.max().filter(|&end| end > address);
         let end = end.ok_or_else(|| Fault::new(ACTION, "it has given up the call"))?;
         let bytes = (end - address).min(LONGEST_COPY);
-        // SAFETY: the bytes lie within a loan.
-        let lent = unsafe { std::slice::from_raw_parts(address as *const u8, bytes) };
-        let mut file =
-            File::from(memfd_create("symheap-loan", MemfdFlags::CLOEXEC).action(ACTION)?);
-        file.write_all(lent).action(ACTION)?;
+        let file = memfd_create("symheap-loan", MemfdFlags::CLOEXEC).action(ACTION)?;
+        // SAFETY: the bytes lie within a loan. They are no slice, as a call in place writes some.
+        let written = unsafe { libc::write(file.as_raw_fd(), address as *const _, bytes) };
+        let bytes =
+            usize::try_from(written).map_err(|_| io::Error::last_os_error()).action(ACTION)?;
         self.was_refused.store(true, Relaxed);
-        Ok((bytes, Handle { descriptor: Some(file.into()), data: Vec::new() }))
+        Ok((bytes, Handle { descriptor: Some(file), data: Vec::new() }))
     }
 }
 
@@ -100,6 +100,7 @@ fn key_of(address: usize) -> Remote {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
     use std::os::unix::fs::FileExt;
 
     use super::*;

@@ -15,7 +15,7 @@ impl Lanes {
     /// leaves it to `pays`. Otherwise it has to be staged.
     ///
     /// # Safety
-    /// `span` is host memory that stays readable and unchanged until the loan is dropped.
+    /// `span` is host memory that stays readable until the loan is dropped.
     #[inline]
     pub unsafe fn lend(
         &self,
