@@ -89,7 +89,10 @@ fn each_algorithm_gives_the_bits_that_it_gives_on_mapped_gpus() {
 fn a_shard_crosses_the_link_once_for_each_domain() {
     static SENT: AtomicUsize = AtomicUsize::new(0);
     ranks_on("amd", 5).env("DOUBLES_HOST", "0/0/0/1/2").run_unjoined(|| {
-        let world = join_tapped(4, |bytes| SENT.fetch_add(bytes, SeqCst) < usize::MAX);
+        let world = join_tapped(4, |bytes| {
+            SENT.fetch_add(bytes, SeqCst);
+            true
+        });
         for case in Case::all([5 * 96, 3, 256]).step_by(3) {
             let rig = Rig::new(&world, &world, case);
             SENT.store(0, SeqCst);

@@ -128,7 +128,8 @@ impl Rig {
     /// Some values are so large that a sum loses the others, unless they have cancelled first.
     pub fn load_cancelling(&mut self) {
         let a = self.a(self.team.rank().index(), 0);
-        let scale = |row: usize, col: usize| if (row + col) % 97 == 0 { 1 << 28 } else { 1 };
+        let scale =
+            |row: usize, col: usize| if (row + col).is_multiple_of(97) { 1 << 28 } else { 1 };
         self.load_with(|row, col| a(row, col) * scale(row, col) as f32);
     }
 
