@@ -48,3 +48,13 @@ fn a_users_kernel_sums_around_the_ring_on_each_vendor() {
             .assert_ended(0, "rank 2 has the sums [3.0, 6.0, 9.0]");
     }
 }
+
+#[test]
+fn a_users_kernel_sums_around_the_ring_over_a_link() {
+    let over_tcp = || {
+        let mut command = on("nvidia", kernel_ring());
+        command.env("SYMHEAP_LINK", "tcp");
+        command
+    };
+    launch(3, over_tcp).assert_ended(0, "rank 2 has the sums [3.0, 6.0, 9.0]");
+}

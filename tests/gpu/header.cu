@@ -23,6 +23,12 @@ struct Case {
     u64 count;
 };
 
+// What the host has put into a member's source.
+template <class T> __device__ T source_of(const Window<T> &source, u32 member, u64 index) {
+    const T *mapped = source.peer(member);
+    return mapped != nullptr ? mapped[index] : T((index + 1) * source.team().size() + member);
+}
+
 // Each flag starts at 100.
 template <class Scope, class T>
 __device__ void transfers(Scope scope, u32 *failed_line, Window<T> source, Window<T> inbox,
@@ -32,7 +38,7 @@ __device__ void transfers(Scope scope, u32 *failed_line, Window<T> source, Windo
     for (u32 number = group<Scope>(); number < flags.size(); number += groups<Scope>()) {
         auto [to, from, count] = cases[number];
         CHECK(source.get(scope, next, from, fetched + to, count));
-        CHECK(count == 0 || fetched[to + count - 1] == source.peer(next)[from + count - 1]);
+        CHECK(count == 0 || fetched[to + count - 1] == source_of(source, next, from + count - 1));
 
         const T *data = source.data() + from;
         unsigned long signal = 101 + number, found = 0;
@@ -53,7 +59,8 @@ __device__ void transfers(Scope scope, u32 *failed_line, Window<T> source, Windo
         CHECK(found == signal);
         // From the end, so that threads look at what others have written.
         for (u64 back = Scope::index() + 1; back <= count; back += Scope::size()) {
-            CHECK(inbox.data()[to + count - back] == source.peer(previous)[from + count - back]);
+            u64 index = count - back;
+            CHECK(inbox.data()[to + index] == source_of(source, previous, from + index));
         }
     }
     CHECK(source.peer(team.rank()) == source.data() && source.peer(team.size()) == nullptr);
@@ -101,7 +108,11 @@ __device__ void barriers(Scope scope, u32 *failed_line, Team team, Window<u32> s
     for (u32 round = 1; round <= 5 && group<Scope>() == 0; ++round) {
         bool is_last = Scope::index() == Scope::size() - 1;
         for (u32 member = 0; member < team.size() && is_last; ++member) {
-            slots.peer(member)[team.rank()] = round;
+            if (u32 *mapped = slots.peer(member)) {
+                mapped[team.rank()] = round;
+            } else {
+                slots.put(Thread{}, member, team.rank(), &round, 1);
+            }
         }
         CHECK(team.barrier(scope));
         for (u32 member = 0; member < team.size(); ++member) {

@@ -7,6 +7,7 @@ use symheap::{
     Window, World,
 };
 
+use crate::far_windows::Gap;
 use crate::support::{assert_mentions, assert_sums, board, process};
 use crate::{VENDORS, filled, new_stream, on_each_vendor, ranks_on};
 
@@ -137,6 +138,21 @@ fn atomics<T: Atomic + From<u8>>(world: &World, kernels: &Kernels, scope: Scope)
     assert_eq!(drawn.to_vec().unwrap(), vec![u32::from(is_first); draws], "by {scope:?}");
 }
 
+fn use_each_function(world: &World, kernels: &Kernels) {
+    let (signs, slots) = (world.window(3).unwrap(), world.window::<u32>(3).unwrap());
+    signs.put(world.rank(), 0, &[-1_i32, 0, 1]).unwrap();
+    for scope in SCOPES {
+        transfers(world, kernels, scope);
+        atomics::<i32>(world, kernels, scope);
+        atomics::<u64>(world, kernels, scope);
+        let signs = signs.kernel_argument().unwrap();
+        kernels.run(world, ("comparisons", scope), &[&signs]).unwrap();
+        let (team, slots) = (world.kernel_argument().unwrap(), slots.kernel_argument().unwrap());
+        kernels.run(world, ("barriers", scope), &[&team, &slots]).unwrap();
+    }
+    world.with_memory(MemoryKind::Host).barrier().unwrap();
+}
+
 #[test]
 fn each_function_works_at_each_scope() {
     let gpus = [
@@ -149,20 +165,20 @@ fn each_function_works_at_each_scope() {
         ranks_on(vendor, 3).env("DOUBLES_ARCH", architecture).run(|world| {
             let kernels = Kernels::new(&world);
             assert_eq!(kernels.warp, warp);
-            let (signs, slots) = (world.window(3).unwrap(), world.window::<u32>(3).unwrap());
-            signs.put(world.rank(), 0, &[-1_i32, 0, 1]).unwrap();
-            for scope in SCOPES {
-                transfers(&world, &kernels, scope);
-                atomics::<i32>(&world, &kernels, scope);
-                atomics::<u64>(&world, &kernels, scope);
-                let signs = signs.kernel_argument().unwrap();
-                kernels.run(&world, ("comparisons", scope), &[&signs]).unwrap();
-                let (team, slots) =
-                    (world.kernel_argument().unwrap(), slots.kernel_argument().unwrap());
-                kernels.run(&world, ("barriers", scope), &[&team, &slots]).unwrap();
-            }
-            world.with_memory(MemoryKind::Host).barrier().unwrap();
+            use_each_function(&world, &kernels);
         });
+    }
+}
+
+#[test]
+fn each_function_reaches_far_members() {
+    for (gap, vendor, size) in [
+        (Gap::Mixed, "amd", 3),
+        (Gap::Hosts, "musa", 2),
+        (Gap::Direct, "nvidia", 2),
+        (Gap::Unordered, "nvidia", 2),
+    ] {
+        gap.run(vendor, size, |world| use_each_function(&world, &Kernels::new(&world)));
     }
 }
 

@@ -14,30 +14,30 @@ use crate::support::job::is_rank;
 use crate::support::{assert_mentions, assert_sums, board, join_with_link, own_rank};
 use crate::{VENDORS, driver_calls, filled, log_driver_calls, on_each_vendor, ranks_on, raw, rig};
 
-const PIECE: usize = 2 << 20;
+pub const PIECE: usize = 2 << 20;
 
-fn framework(world: &World) -> Framework {
+pub fn framework(world: &World) -> Framework {
     let device = world.gpu().unwrap().driver().device();
     Framework::on(device.vendor, device.ordinal as i32)
 }
 
 /// Each test waits for all members, or unregisters, before it frees the memory.
-fn register(team: &Team, address: usize, len: usize) -> symheap::Result<Window<u32>> {
+pub fn register(team: &Team, address: usize, len: usize) -> symheap::Result<Window<u32>> {
     // SAFETY: as said above.
     unsafe { team.register(address as *mut u32, len) }
 }
 
 /// These two go behind the library's back, as the tensor's framework does.
-fn write(world: &World, address: usize, words: &[u32]) {
+pub fn write(world: &World, address: usize, words: &[u32]) {
     rig::write(world.gpu().unwrap().driver(), address, bytemuck::cast_slice(words));
 }
 
-fn read(world: &World, address: usize, len: usize) -> Vec<u32> {
+pub fn read(world: &World, address: usize, len: usize) -> Vec<u32> {
     let bytes = rig::read(world.gpu().unwrap().driver(), address, 4 * len);
     bytes.chunks(4).map(bytemuck::pod_read_unaligned).collect()
 }
 
-fn meet(team: &Team) {
+pub fn meet(team: &Team) {
     team.with_memory(MemoryKind::Host).barrier().unwrap();
 }
 

@@ -16,6 +16,7 @@ mod collectives;
 mod driver_faults;
 mod failures;
 mod far;
+mod far_windows;
 mod fused;
 mod header;
 mod imports;

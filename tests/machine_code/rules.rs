@@ -21,7 +21,9 @@ pub fn rule(program: &str, kernel: &str) -> Option<Rule> {
     let kernel = kernel.split("_by_").next()?.trim_end_matches("_32").trim_end_matches("_64");
     Some(match kernel {
         _ if program == "example" => requiring(&[SIGNALS]),
-        "symheap_plan" | "symheap_uneven_plan" | "symheap_messages" => requiring(&[SIGNALS, WIDE]),
+        "symheap_plan" | "symheap_uneven_plan" | "symheap_messages" | "symheap_far_transfer" => {
+            requiring(&[SIGNALS, WIDE])
+        }
         "symheap_all_gather_matmul" | "symheap_matmul_reduce_scatter" => match program {
             _ if has_type("f16") => requiring(&[SIGNALS, WIDE, &[TensorF16]]),
             _ if has_type("bf16") => requiring(&[SIGNALS, WIDE, &[TensorBf16]]),
@@ -34,7 +36,9 @@ pub fn rule(program: &str, kernel: &str) -> Option<Rule> {
         "symheap_transfer" | "header_put_signal" => {
             requiring(&[WIDE, &[SystemRelease, SystemStore]])
         }
-        "symheap_atomic" => requiring(&[&[SystemRelease, SystemAtomic, SystemAcquire]]),
+        "symheap_atomic" | "symheap_serve" => {
+            requiring(&[&[SystemRelease, SystemAtomic, SystemAcquire]])
+        }
         "symheap_wait_until" | "header_wait_until" => requiring(&[&[SystemLoad, SystemAcquire]]),
 
         "header_put" | "header_get" => requiring(&[WIDE]),

@@ -88,6 +88,10 @@ impl Peer {
         stopped
     }
 
+    pub fn kill(&self) {
+        kill_process(self.process, Signal::KILL).unwrap();
+    }
+
     fn state(&self) -> Option<char> {
         let file = format!("/proc/{}/task/{}/stat", self.process.as_raw_nonzero(), self.thread);
         fs::read_to_string(file).ok()?.rsplit_once(") ")?.1.chars().next()

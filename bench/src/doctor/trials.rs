@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use symheap::{Attach, Config, DriverChoice, Error, LinkChoice, QpType, Simd, World};
+use symheap::{Attach, Config, DriverChoice, Error, GpuDirect, LinkChoice, QpType, Simd, World};
 use symheap_gpu::Device;
 
 use super::{Finding, Kind};
@@ -22,6 +22,7 @@ const VARIABLES: &[(&str, Override)] = &[
     ("SYMHEAP_DRIVER", |config| config.driver(DriverChoice::Host)),
     ("SYMHEAP_DEVICE", |config| config.device(0)),
     ("SYMHEAP_BLOCKS", |config| config.blocks(1)),
+    ("SYMHEAP_GPU_DIRECT", |config| config.gpu_direct(GpuDirect::Auto)),
     ("SYMHEAP_LINK", |config| config.link(LinkChoice::Auto)),
     ("SYMHEAP_TIMEOUT", |config| config.timeout(Duration::from_secs(TIMEOUT_SECONDS))),
     ("SYMHEAP_HEAP_LIMIT", |config| config.heap_limit(1 << 30)),

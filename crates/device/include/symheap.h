@@ -21,6 +21,10 @@
 //             a member was killed. A call fails if it names no member or no element, or needs an
 //             atomic that the two GPUs lack. Either fails the team, which from then on sends no
 //             signals. The host's `synchronize` and `status` give the error, with the ranks.
+// Far members A member whose GPU is not mapped is reached through threads of the two hosts. All
+//             calls work, from any memory, but `peer` is null. A put may still be on its way when
+//             the kernel ends, until a `quiet` or `barrier`, or the host's `synchronize`.
+//             Signals and atomics take one small block on the member's GPU: leave room for it.
 // Progress    A block that waits keeps its place on the GPU. Launch no more blocks that wait for
 //             each other, here or on another rank, than fit at once.
 //

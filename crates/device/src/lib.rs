@@ -2,6 +2,7 @@
 //!
 //! Internal: use the `symheap` crate. The header itself, `include/symheap.h`, is public API.
 
+pub mod far;
 pub mod ring;
 mod source;
 mod state;
@@ -11,4 +12,4 @@ pub use source::{HEADERS, expand};
 pub use state::{
     Cause, FarState, HEADER_WORDS, History, MOST_MEMBERS, NO_TICKET, Report, Status, TeamState,
 };
-pub use views::{ANYONE, Peer, TeamView, WAITERS, WindowView};
+pub use views::{ACCESS, ANYONE, Peer, TeamView, WAITERS, WindowView};

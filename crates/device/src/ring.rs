@@ -16,6 +16,8 @@ pub const SET: u8 = 1;
 
 /// `Phase`.
 pub const POSTED: u64 = 1;
+pub const ANSWERED: u64 = 2;
+pub const TAKEN: u64 = 3;
 pub const PHASES: u64 = 4;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

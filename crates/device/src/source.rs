@@ -12,6 +12,7 @@ macro_rules! headers {
 pub const HEADERS: &[(&str, &str)] = headers![
     "symheap.h",
     "symheap/copy.h",
+    "symheap/far.h",
     "symheap/ring.h",
     "symheap/scope.h",
     "symheap/state.h",
@@ -20,6 +21,7 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "symheap/vendor/amd.h",
     "symheap/vendor/musa.h",
     "symheap/vendor/nvidia.h",
+    "symheap/view.h",
     "symheap/window.h",
 ];
 

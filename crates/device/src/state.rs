@@ -90,6 +90,10 @@ pub struct TeamState {
     pub probes_at: usize,
     pub far_ports_at: usize,
     pub probed_in: [u64; MOST_MEMBERS],
+    pub accesses: usize,
+    pub payloads: usize,
+    pub accesses_taken: u64,
+    pub accesses_quiet: u64,
 }
 
 pub type History = [[u64; 8]; 64];
@@ -97,4 +101,5 @@ pub type History = [[u64; 8]; 64];
 #[repr(C)]
 pub struct FarState {
     pub history: History,
+    pub barriers: [u64; MOST_MEMBERS],
 }

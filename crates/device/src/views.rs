@@ -1,4 +1,4 @@
-//! What kernels take for a team and a window: the layouts of `include/symheap/{team,window}.h`.
+//! What kernels take for a team and a window: the layouts of `include/symheap/{view,window}.h`.
 #![allow(missing_docs)]
 
 use bytemuck::{Pod, Zeroable};
@@ -6,8 +6,10 @@ use bytemuck::{Pod, Zeroable};
 /// In place of the member that a wait-until expects the element from.
 pub const ANYONE: u32 = u32::MAX;
 
-/// `Waiter` of `team.h`: what waited, as errors call it.
-pub const WAITERS: [&str; 3] = ["a collective", "a wait-until", "a kernel's barrier"];
+/// `Waiter` of `view.h`: what waited, as errors call it.
+pub const WAITERS: [&str; 4] =
+    ["a collective", "a wait-until", "a kernel's barrier", "a one-sided operation"];
+pub const ACCESS: usize = 3;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -24,6 +26,8 @@ pub struct TeamView {
 pub struct Peer {
     pub address: usize,
     pub has_atomics: u64,
+    pub key: u64,
+    pub unused: u64,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

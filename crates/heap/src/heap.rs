@@ -1,8 +1,8 @@
 //! This rank's heap: it hands out blocks, and grows to back them.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use symheap_bootstrap::ForkGuard;
 use symheap_core::{Chunk, Driver, Error, Fault, Handle, Link, Rank, Remote, Result, Span};
@@ -22,6 +22,10 @@ pub struct Heap {
     rank: Rank,
     limit: usize,
     link: Option<Arc<dyn Link>>,
+    /// The link that has this heap's device memory registered.
+    direct: OnceLock<Arc<dyn Link>>,
+    /// Where the last chunk ends, for those who must not wait for the lock.
+    backed: AtomicUsize,
     catalogue: Option<Catalogue>,
     reservation: Reservation,
     state: Mutex<State>,
@@ -35,6 +39,8 @@ struct State {
     chunks: Vec<(Range<usize>, Box<dyn Chunk>)>,
     /// How far the link or the catalogue has the chunks.
     exposed: usize,
+    /// How many of them are registered.
+    registered: usize,
     quarantine: Vec<Range<usize>>,
 }
 
@@ -65,12 +71,19 @@ impl Heap {
         (link, catalogue): (Option<Arc<dyn Link>>, Option<Catalogue>),
         limit: usize,
     ) -> Result<Arc<Self>> {
-        let state =
-            State { free: FreeList::new(limit), chunks: vec![], exposed: 0, quarantine: vec![] };
+        let state = State {
+            free: FreeList::new(limit),
+            chunks: vec![],
+            exposed: 0,
+            registered: 0,
+            quarantine: vec![],
+        };
         Ok(Arc::new(Self {
             rank,
             limit,
             link,
+            direct: OnceLock::new(),
+            backed: AtomicUsize::new(0),
             catalogue,
             reservation: Reservation::new(driver, limit).map_err(|fault| fault.on(rank))?,
             state: Mutex::new(state),
@@ -97,6 +110,31 @@ impl Heap {
     /// The address of offset 0.
     pub fn base(&self) -> usize {
         self.reservation.base()
+    }
+
+    /// How many bytes from there on have memory behind them.
+    pub fn backed(&self) -> usize {
+        self.backed.load(Ordering::Acquire)
+    }
+
+    /// The link to which a host heap is exposed.
+    pub fn link(&self) -> Option<&Arc<dyn Link>> {
+        self.link.as_ref()
+    }
+
+    /// Has `link` register the chunks of a device heap, now and as it grows. False if it cannot.
+    ///
+    /// # Safety
+    /// The heap lives until the link is closed, even if this fails.
+    pub unsafe fn register_with(&self, link: &Arc<dyn Link>) -> Result<bool, Fault> {
+        let mut state = self.state();
+        let is_direct = self.register(&mut state, &**link)?;
+        Ok(is_direct && self.direct.set(link.clone()).is_ok())
+    }
+
+    /// Whether a link reaches all blocks of this device heap by itself.
+    pub fn is_direct(&self) -> bool {
+        self.direct.get().is_some()
     }
 
     /// The offset of `address`, if it is in this heap.
@@ -158,6 +196,15 @@ impl Heap {
             // SAFETY: the span is in our reservation, past every chunk.
             state.chunks.push((backed..end, unsafe { driver.create(span) }?));
             backed = end;
+            self.backed.store(backed, Ordering::Release);
+        }
+        let is_needed = state.chunks.get(state.registered).is_some_and(|it| it.0.start < end);
+        if let Some(link) = self.direct.get().filter(|_| is_needed)
+            && !self.register(&mut state, &**link)?
+        {
+            let cause =
+                "the link took its first part but takes no more; set SYMHEAP_GPU_DIRECT=off";
+            return Err(Fault::new("register its GPU's heap", cause));
         }
         if let Some(link) = self.link.as_ref().filter(|_| end > state.exposed) {
             let at = Remote::in_heap(driver.memory_kind(), state.exposed);
@@ -175,6 +222,19 @@ impl Heap {
             state.exposed = backed;
         }
         Ok(())
+    }
+
+    fn register(&self, state: &mut State, link: &dyn Link) -> Result<bool, Fault> {
+        while let Some((range, _)) = state.chunks.get(state.registered) {
+            let (driver, span) = (self.driver(), self.reservation.span(range.start, range.len())?);
+            let at = Remote::in_heap(driver.memory_kind(), range.start);
+            // SAFETY: chunks stay mapped while the heap lives, and see `register_with`.
+            if !unsafe { link.register(at, &[span], &**driver) }? {
+                return Ok(false);
+            }
+            state.registered += 1;
+        }
+        Ok(true)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -10,6 +10,7 @@ use symheap_core::{Deadline, Driver, Error, Fault, Handle, Rank, Remote, Request
 use symheap_heap::{Block, Catalogue, Chunks, Door, Exporter, Heap, PeerHeap};
 
 use crate::Lanes;
+use crate::porter::Employed;
 
 const WORD: usize = size_of::<u64>();
 const POLL_EVERY: Duration = Duration::from_micros(100);
@@ -26,6 +27,8 @@ pub struct DeviceCard {
 
 /// The GPU heaps that a rank reaches.
 pub struct DeviceLanes {
+    /// `None` unless the world has far pairs.
+    pub(crate) porter: Option<Employed>,
     pub(crate) host: Arc<Lanes>,
     heap: Arc<Heap>,
     pub(crate) exporter: Exporter,
@@ -33,7 +36,7 @@ pub struct DeviceLanes {
     pub(crate) doors: Vec<Door>,
     catalogue: Option<usize>,
     /// A word for each rank. Ours holds a nonce, which each peer that maps us copies to its own.
-    guest_book: Block,
+    pub(crate) guest_book: Block,
     nonce: u64,
     /// Why not, for a peer that is not mapped. `None` for this rank.
     peers: Vec<Option<Result<PeerHeap, String>>>,
@@ -54,6 +57,7 @@ impl DeviceLanes {
         let catalogue_at = catalogue.as_ref().map(Catalogue::offset);
         let heap = Heap::listed_in(catalogue, rank, driver, limit)?;
         let lanes = Self {
+            porter: None,
             exporter: Exporter::start(heap.clone()).map_err(|fault| fault.on(rank))?,
             catalogue: catalogue_at,
             guest_book: heap.allocate(size * WORD, size * WORD)?,

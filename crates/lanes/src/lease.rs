@@ -100,6 +100,11 @@ impl Lease {
         self.farewell = farewell;
     }
 
+    /// Never lets go, for when a write of ours may yet arrive. No member reuses its block.
+    pub fn forfeit(mut self) {
+        self.terms.take().inspect(|terms| terms.quarantine());
+    }
+
     /// What `member` said when it let go, if it has.
     pub fn farewell_of(&self, member: usize) -> Option<u64> {
         self.terms.as_ref()?.parting_word(member).checked_sub(1)

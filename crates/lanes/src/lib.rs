@@ -11,6 +11,7 @@ mod lease;
 mod linked;
 mod mapped;
 mod nameplate;
+mod porter;
 
 pub use attach::{Attach, Loan};
 pub use choice::{Lane, Reach, choose};
@@ -19,3 +20,4 @@ pub use external::{Entry, Offered};
 pub use lanes::{Card, Fate, Lanes};
 pub use lease::{Lease, Terms};
 pub use mapped::{perform, word_at};
+pub use porter::{Admitted, Chore, DeviceRequest, GpuDirect, Hands, Load, PorterCard};

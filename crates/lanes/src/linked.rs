@@ -1,24 +1,27 @@
 //! The lane through a link, and what that link has yet to deliver.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use symheap_core::{Deadline, Fault, Link, Rank, Request, Ticket};
+use symheap_heap::Heap;
 
 /// How long requests in flight get before a link is cut or closed, or the process exits.
-const SETTLING: Duration = Duration::from_secs(3);
+pub const SETTLING: Duration = Duration::from_secs(3);
 
 const POLL_EVERY: Duration = Duration::from_micros(200);
 
 pub struct Linked {
     pub link: Arc<dyn Link>,
     last: Mutex<HashMap<Rank, Ticket>>,
+    /// It must stay mapped until the link is closed.
+    pub device_heap: OnceLock<Arc<Heap>>,
 }
 
 impl Linked {
     pub fn new(link: Arc<dyn Link>) -> Self {
-        Self { link, last: Mutex::default() }
+        Self { link, last: Mutex::default(), device_heap: OnceLock::new() }
     }
 
     /// # Safety

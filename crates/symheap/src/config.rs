@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use symheap_bootstrap::Store;
 use symheap_core::{Error, Link, Result, named_enum, parse_bytes, parse_name, parse_seconds};
-use symheap_lanes::Attach;
+use symheap_lanes::{Attach, GpuDirect};
 use symheap_ops::plan::Plan;
 use symheap_simd::{Isa, Simd};
 
@@ -82,6 +82,7 @@ pub struct Config {
     attach: Option<Attach>,
     device: Option<usize>,
     blocks: Option<usize>,
+    gpu_direct: Option<GpuDirect>,
     cache: Option<PathBuf>,
     pub(crate) hooks: Hooks,
     /// How many ranks share this process's address space, if more than one.
@@ -111,6 +112,7 @@ pub(crate) struct Settings {
     pub driver: DriverChoice,
     pub device: Option<usize>,
     pub blocks: Option<usize>,
+    pub gpu_direct: GpuDirect,
     pub cache: Option<PathBuf>,
     /// A bad one matters only to a GPU driver.
     pub local_rank: Result<Option<usize>>,
@@ -167,6 +169,11 @@ impl Config {
     /// a quarter of its multiprocessors, up to 32). Each costs the team about 1.5 MiB of scratch.
     pub fn blocks(self, blocks: usize) -> Self {
         Self { blocks: Some(blocks), ..self }
+    }
+
+    /// Whether a NIC reads and writes this rank's GPU memory (`SYMHEAP_GPU_DIRECT`; default `auto`).
+    pub fn gpu_direct(self, gpu_direct: GpuDirect) -> Self {
+        Self { gpu_direct: Some(gpu_direct), ..self }
     }
 
     /// The directory for compiled kernels (`SYMHEAP_CACHE`; default `~/.cache/symheap`).
@@ -237,6 +244,9 @@ impl Config {
         let attach = setting(self.attach, "SYMHEAP_ATTACH", |name, text| {
             parse_name(name, text, Attach::ALL)
         })?;
+        let gpu_direct = setting(self.gpu_direct, "SYMHEAP_GPU_DIRECT", |name, text| {
+            parse_name(name, text, GpuDirect::ALL)
+        })?;
         Ok(Settings {
             attach: attach.unwrap_or(Attach::Auto),
             timeout,
@@ -245,6 +255,7 @@ impl Config {
             driver: driver.unwrap_or(DriverChoice::Auto),
             device: number(self.device, "SYMHEAP_DEVICE", 0..=MOST_GPUS - 1)?,
             blocks: number(self.blocks, "SYMHEAP_BLOCKS", 1..=MOST_BLOCKS)?,
+            gpu_direct: gpu_direct.unwrap_or(GpuDirect::Auto),
             cache: cache.or_else(|| Some(dirs::cache_dir()?.join("symheap"))),
             local_rank,
             is_thread: self.ranks_in_process.is_some(),
@@ -291,6 +302,7 @@ impl fmt::Debug for Config {
             .field("attach", &self.attach)
             .field("device", &self.device)
             .field("blocks", &self.blocks)
+            .field("gpu_direct", &self.gpu_direct)
             .field("cache", &self.cache)
             .finish_non_exhaustive()
     }

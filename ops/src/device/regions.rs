@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use symheap_core::{Driver, Error, Result, Span};
 use symheap_heap::PeerHeap;
+use symheap_lanes::Admitted;
 
 use super::DeviceTeam;
 use super::areas::REGIONS;
@@ -38,6 +39,8 @@ struct Region {
     registration: Weak<()>,
     /// Peers that still hold theirs may send our kernels there.
     _mappings: Vec<PeerHeap>,
+    /// And far ones may reach ours.
+    _admitted: Option<Admitted>,
 }
 
 /// This rank's hold on a region. Dropping it tells nobody, and unmaps nothing.
@@ -94,9 +97,14 @@ impl DeviceTeam {
     }
 
     /// Lets calls use `own` in place, once all members have filled `row`.
-    pub fn add_region(&self, row: usize, own: Span, mappings: Vec<PeerHeap>) -> Registration {
+    pub fn add_region(
+        &self,
+        row: usize,
+        own: Span,
+        (_mappings, _admitted): (Vec<PeerHeap>, Option<Admitted>),
+    ) -> Registration {
         let held = Arc::new(());
-        let region = Region { row, own, registration: Arc::downgrade(&held), _mappings: mappings };
+        let region = Region { row, own, registration: Arc::downgrade(&held), _mappings, _admitted };
         self.regions.write().insert(row - 1, region);
         Registration { row, _held: held }
     }
@@ -111,11 +119,12 @@ impl DeviceTeam {
             let queued = self.gpu().wait(self.stream(), &self.last_call, false);
             queued.map_err(|fault| self.fail(self.blame()(fault)))?;
             self.synchronize(self.stream(), timeout)?;
+            self.land(timeout)?;
         }
         Ok(rows)
     }
 
-    /// Unmaps the regions that are among each member's [dropped](Self::dropped_regions) ones.
+    /// Unmaps and withdraws the regions that are among each member's [dropped](Self::dropped_regions) ones.
     pub fn release_regions(&self, dropped: &[RowSet]) {
         let is_free = |row| dropped.iter().all(|rows| rows.contains(row));
         self.regions.write().retain(|region| !is_free(region.row));

@@ -18,9 +18,8 @@ struct alignas(16) Vector {
 };
 
 // All of a thread's loads come before its stores, so that several cross the fabric at once.
-template <class Unit>
+template <class Unit, u32 IN_FLIGHT = 4>
 SYMHEAP_INLINE void copy_units(Unit *to, const Unit *from, u64 count, u64 thread, u64 threads) {
-    constexpr u32 IN_FLIGHT = 4;
     u64 index = thread;
 #pragma unroll 1
     for (; index + (IN_FLIGHT - 1) * threads < count; index += IN_FLIGHT * threads) {
@@ -41,12 +40,13 @@ SYMHEAP_INLINE void copy_units(Unit *to, const Unit *from, u64 count, u64 thread
 }
 
 // The body goes by `Unit`s, and the two ends by `Element`s.
-template <class Unit, class Element>
+template <class Unit, class Element, u32 IN_FLIGHT = 4>
 SYMHEAP_INLINE void copy_as(char *to, const char *from, u64 bytes, u64 thread, u64 threads) {
     u64 head = -u64(to) % sizeof(Unit);
     head = head < bytes ? head : bytes;
     u64 units = (bytes - head) / sizeof(Unit), body = units * sizeof(Unit);
-    copy_units((Unit *)(to + head), (const Unit *)(from + head), units, thread, threads);
+    copy_units<Unit, IN_FLIGHT>((Unit *)(to + head), (const Unit *)(from + head), units, thread,
+                                threads);
 #pragma unroll 1
     for (u64 edge = thread * sizeof(Element); edge < bytes - body;
          edge += threads * sizeof(Element)) {
@@ -57,15 +57,16 @@ SYMHEAP_INLINE void copy_as(char *to, const char *from, u64 bytes, u64 thread, u
 
 // This is number `thread` of the `threads` that make the call. Both ranges are made of aligned
 // `Element`s, and none is copied in parts.
-template <class Element = u8>
+template <class Element = u8, u32 IN_FLIGHT = 4>
 SYMHEAP_INLINE void copy(char *to, const char *from, u64 bytes, u64 thread, u64 threads) {
     u64 skew = u64(to) ^ u64(from);
     if (skew % sizeof(Vector) == 0) {
-        copy_as<Vector, Element>(to, from, bytes, thread, threads);
+        copy_as<Vector, Element, IN_FLIGHT>(to, from, bytes, thread, threads);
     } else if (sizeof(Element) < sizeof(u32) && skew % sizeof(u32) == 0) {
-        copy_as<u32, Element>(to, from, bytes, thread, threads);
+        copy_as<u32, Element, IN_FLIGHT>(to, from, bytes, thread, threads);
     } else {
-        copy_units((Element *)to, (const Element *)from, bytes / sizeof(Element), thread, threads);
+        copy_units<Element, IN_FLIGHT>((Element *)to, (const Element *)from,
+                                       bytes / sizeof(Element), thread, threads);
     }
 }
 

@@ -28,8 +28,9 @@ struct Request {
     u64 spare;
 };
 
-// In its lap `n` round the ring, a slot's turn is `n * PHASES` plus one of these.
-enum Phase : u32 { FREE, POSTED, PHASES = 4 };
+// In its lap `n` round the ring, a slot's turn is `n * PHASES` plus one of these. Only the ring
+// of `far.h` has answers.
+enum Phase : u32 { FREE, POSTED, ANSWERED, TAKEN, PHASES };
 
 struct alignas(64) Slot {
     u64 turn;

@@ -59,6 +59,7 @@ struct Status {
 };
 
 struct Slot;
+struct AccessRing;
 
 // The last calls' headers, each with a checksum.
 using History = u64[HISTORY][8];
@@ -66,6 +67,8 @@ using History = u64[HISTORY][8];
 // At the start of a team's scratch in far memory, which both its kernels and a link reach.
 struct FarState {
     History history;
+    // As in `TeamState`, for far members.
+    u64 barriers[MOST_MEMBERS];
 };
 
 // At the start of a team's scratch on the device.
@@ -96,6 +99,11 @@ struct TeamState {
     u64 far_ports_at;
     // The last call in which each member's history was asked for.
     u64 probed_in[MOST_MEMBERS];
+    // For `far.h`: its ring and payloads, the slots taken, and a count of them that has been quiet.
+    AccessRing *accesses;
+    char *payloads;
+    u64 accesses_taken;
+    u64 accesses_quiet;
 
     SYMHEAP_INLINE bool is_far(u32 member) const { return scratch[member] == nullptr; }
     SYMHEAP_INLINE TeamState *of(u32 member) const { return (TeamState *)scratch[member]; }
@@ -137,24 +145,37 @@ SYMHEAP_INLINE Cause reason_to_stop(TeamState *team, u32 member, u64 ticket, u64
     return load_acquire(&team->status->is_gone[member]) != 0 ? PEER_GONE : NONE;
 }
 
+// How long a thread has waited.
+class Patience {
+  public:
+    // A pause between two polls. Now and then it returns what `look` found, or TIMED_OUT.
+    template <class Look> SYMHEAP_INLINE Cause turn(u64 timeout, Look look) {
+        relax();
+        if (++spins % SPINS_PER_LOOK != 0) {
+            return NONE;
+        }
+        u64 now = ticks();
+        // A clock may jump back when its block is moved to another multiprocessor.
+        start = start == 0 || now < start ? now : start;
+        Cause cause = look();
+        return cause == NONE && now - start >= timeout ? TIMED_OUT : cause;
+    }
+
+  private:
+    // A look crosses the PCI bus, so it comes only after some hundreds of microseconds.
+    static constexpr u32 SPINS_PER_LOOK = 256;
+
+    u64 start = 0;
+    u32 spins = 0;
+};
+
 // Spins until `is_ready`, and returns NONE; or returns what `look` found, or TIMED_OUT.
 template <class IsReady, class Look>
 SYMHEAP_INLINE Cause spin(u64 timeout, IsReady is_ready, Look look) {
-    // A look crosses the PCI bus, so it comes only after some hundreds of microseconds.
-    constexpr u32 SPINS_PER_LOOK = 256;
-    u64 start = 0;
-    for (u32 spins = 1; !is_ready(); ++spins) {
-        relax();
-        if (spins % SPINS_PER_LOOK == 0) {
-            u64 now = ticks();
-            // A clock may jump back when its block is moved to another multiprocessor.
-            start = start == 0 || now < start ? now : start;
-            Cause cause = look();
-            cause = cause == NONE && now - start >= timeout ? TIMED_OUT : cause;
-            // Asked again, as the peer may have done its part just before it went.
-            if (cause != NONE) {
-                return is_ready() ? NONE : cause;
-            }
+    for (Patience patience; !is_ready();) {
+        // Asked again, as the peer may have done its part just before it went.
+        if (Cause cause = patience.turn(timeout, look)) {
+            return is_ready() ? NONE : cause;
         }
     }
     return NONE;

@@ -1,89 +1,11 @@
-// A team as a kernel sees it, and the waits that end when it fails.
+// A team as a kernel sees it.
 #ifndef SYMHEAP_TEAM_H
 #define SYMHEAP_TEAM_H
 
-#include "scope.h"
-#include "state.h"
+#include "far.h"
+#include "view.h"
 
 namespace symheap {
-namespace detail {
-
-// `Report::waiter`.
-enum Waiter : u32 { COLLECTIVE, WAIT_UNTIL, BARRIER };
-
-// What the host passes for a team.
-struct TeamView {
-    TeamState *state;
-    u64 timeout;
-    u32 me;
-    u32 size;
-
-    SYMHEAP_INLINE bool has_failed() const { return load_relaxed(&state->has_failed) != 0; }
-
-    // Fails the team, outside any collective.
-    template <class Describe>
-    SYMHEAP_INLINE void give_up(Cause cause, u32 member, Describe describe) const {
-        fail(state, cause, load_relaxed(&state->sequence) + 1, [&](Report &report) {
-            report.ticket = NO_TICKET;
-            report.timeout = timeout;
-            report.member = member;
-            describe(report);
-        });
-    }
-
-    // One thread's wait for all members that `is_awaited`, or else for any. False if it gave up.
-    template <class IsReady, class IsAwaited>
-    SYMHEAP_INLINE bool wait(Waiter waiter, bool needs_all, IsReady is_ready,
-                             IsAwaited is_awaited) const {
-        u32 culprit = me;
-        Cause cause = spin(timeout, is_ready, [&] { return look(needs_all, is_awaited, culprit); });
-        if (cause != NONE) {
-            give_up(cause, culprit, [&](Report &report) {
-                report.waiter = waiter;
-#pragma unroll 1
-                for (u32 member = 0; member < size; ++member) {
-                    report.late[member / 64] |= u64(is_awaited(member)) << member % 64;
-                }
-            });
-        }
-        return cause == NONE;
-    }
-
-  private:
-    // Why waiting on is in vain, if it is, and through whom.
-    template <class IsAwaited>
-    SYMHEAP_INLINE Cause look(bool needs_all, IsAwaited is_awaited, u32 &culprit) const {
-        const Status *status = state->status;
-        if (has_failed() || load_relaxed(&status->stop_from) != 0) {
-            return STOPPED;
-        }
-        if (u64 killed = load_acquire(&status->killed)) {
-            culprit = u32(killed - 1);
-            return PEER_GONE;
-        }
-        u32 gone = me;
-        bool has_hope = false;
-#pragma unroll 1
-        for (u32 member = 0; member < size; ++member) {
-            if (load_relaxed(&state->failed_at[member]) != 0) {
-                culprit = member;
-                return PEER_FAILED;
-            }
-            if (member == me || has_hope || !is_awaited(member)) {
-                continue;
-            }
-            if (load_acquire(&status->is_gone[member]) == 0) {
-                has_hope = !needs_all;
-            } else if (is_awaited(member)) {
-                gone = member;
-            }
-        }
-        culprit = has_hope ? me : gone;
-        return culprit == me ? NONE : PEER_GONE;
-    }
-};
-
-} // namespace detail
 
 // Some ranks, numbered from 0.
 class Team {
@@ -97,7 +19,8 @@ class Team {
     // Whether a kernel of this rank has given up. Threads may get different answers.
     SYMHEAP_INLINE bool has_failed() const { return view.has_failed(); }
 
-    // The scope's operations and writes so far take effect before its later ones.
+    // The scope's operations and writes so far take effect before its later ones. An operation on a
+    // far member is only ordered before later ones on the same member: for more, use `quiet`.
     template <class Scope> SYMHEAP_INLINE void fence(Scope) const {
         Scope::order();
         detail::fence_system();
@@ -106,18 +29,24 @@ class Team {
     // Returns when the scope's operations and writes so far have taken effect, for every rank.
     template <class Scope> SYMHEAP_INLINE void quiet(Scope scope) const {
         fence(scope);
+        quiet_far(scope);
         Scope::sync();
     }
 
     // A quiet, and a wait until a scope of each member has made this call. A rank makes one at a
     // time. False if it gave up.
-    template <class Scope> [[nodiscard]] SYMHEAP_INLINE bool barrier(Scope) const {
+    template <class Scope> [[nodiscard]] SYMHEAP_INLINE bool barrier(Scope scope) const {
         u64 *entered = view.state->barriers;
         u64 number = detail::load_relaxed(entered + view.me) + 1;
         Scope::order();
+        bool has_far = quiet_far(scope);
         if (!view.has_failed()) {
             for (u32 member = Scope::index(); member < view.size; member += Scope::size()) {
-                detail::store_release(&view.state->of(member)->barriers[view.me], number);
+                if (view.state->is_far(member)) {
+                    detail::far::arrive(view, member, number);
+                } else {
+                    detail::store_release(&view.state->of(member)->barriers[view.me], number);
+                }
             }
         }
         // On a GPU that runs a warp in lockstep, the signals must not be left behind the wait.
@@ -126,7 +55,9 @@ class Team {
         if (Scope::index() == 0) {
             u32 next = 0;
             auto is_late = [&](u32 member) {
-                return detail::load_acquire(entered + member) < number;
+                bool is_far = has_far && view.state->is_far(member);
+                const u64 *counts = is_far ? detail::far::arrivals(view) : entered;
+                return detail::load_acquire(counts + member) < number;
             };
             auto have_all_entered = [&] {
                 while (next < view.size && !is_late(next)) {
@@ -142,6 +73,18 @@ class Team {
 
   private:
     template <class T> friend class Window;
+
+    // Says whether any member is far.
+    template <class Scope> SYMHEAP_INLINE bool quiet_far(Scope) const {
+        if (view.state->far == nullptr) {
+            return false;
+        }
+        if (Scope::index() == 0) {
+            detail::far::quiet(view);
+        }
+        Scope::order();
+        return true;
+    }
 
     detail::TeamView view;
 };

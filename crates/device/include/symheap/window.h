@@ -34,10 +34,21 @@ SYMHEAP_INLINE void signal(u64 *word, u64 value, bool adds) {
     }
 }
 
+// One of the three atomics. Returns what the word held.
+template <class Word>
+SYMHEAP_INLINE Word change(Word *word, Update how, Word value, Word expected) {
+    return how == Update::FETCH_ADD ? fetch_add(word, value)
+           : how == Update::SWAP    ? exchange(word, value)
+                                    : compare_exchange(word, expected, value);
+}
+
 // A row of a window's table.
 struct alignas(16) Peer {
+    // Null for a far member, which has a packed key.
     char *address;
     u64 has_atomics;
+    u64 key;
+    u64 unused;
 };
 
 // The widest unsigned type that an `alignment` allows.
@@ -95,7 +106,7 @@ template <class T> class Window {
     // This rank's elements.
     SYMHEAP_INLINE T *data() const { return (T *)own; }
 
-    // A member's elements, for plain loads and stores. Null if there is no such member.
+    // A member's elements, for plain loads and stores. Null if it is far, or is no member.
     SYMHEAP_INLINE T *peer(u32 member) const {
         return member < owner.size() ? (T *)peers[member].address : nullptr;
     }
@@ -108,13 +119,26 @@ template <class T> class Window {
     // Copies `count` elements to a member, from `index` on. On return `source` may be changed.
     template <class Scope>
     SYMHEAP_INLINE bool put(Scope scope, u32 to, u64 index, const T *source, u64 count) const {
-        return holds(to, index, count) && move(scope, at(to, index), source, count);
+        if (!holds(to, index, count)) {
+            return false;
+        }
+        if (is_far(to)) {
+            return count == 0 || put_far(scope, to, index, source, count, {});
+        }
+        return move(scope, at(to, index), source, count);
     }
 
     // Copies `count` elements of a member, from `index` on. On return they are in `target`.
     template <class Scope>
     SYMHEAP_INLINE bool get(Scope scope, u32 from, u64 index, T *target, u64 count) const {
-        return holds(from, index, count) && move(scope, target, at(from, index), count);
+        if (!holds(from, index, count)) {
+            return false;
+        }
+        if (is_far(from)) {
+            return detail::far::get<Word>(scope, owner.view, from, key(from, index), (char *)target,
+                                          count * sizeof(T));
+        }
+        return move(scope, target, at(from, index), count);
     }
 
     // A put, and then a signal on the same member. With a `count` of 0 it only signals.
@@ -125,24 +149,18 @@ template <class T> class Window {
     // Adds `value` to an element on a member, once for the scope. Returns what it held.
     template <class Scope>
     SYMHEAP_INLINE T fetch_add(Scope scope, u32 on, u64 index, T value) const {
-        return update(scope, on, index, [&](Word *word) {
-            return detail::fetch_add(word, Word(value));
-        });
+        return update(scope, on, index, detail::Update::FETCH_ADD, value, 0);
     }
 
     // Replaces an element on a member. Returns what it held.
     template <class Scope> SYMHEAP_INLINE T swap(Scope scope, u32 on, u64 index, T value) const {
-        return update(scope, on, index, [&](Word *word) {
-            return detail::exchange(word, Word(value));
-        });
+        return update(scope, on, index, detail::Update::SWAP, value, 0);
     }
 
     // Replaces an element on a member, if it is `expected`. Returns what it held.
     template <class Scope>
     SYMHEAP_INLINE T compare_swap(Scope scope, u32 on, u64 index, T expected, T value) const {
-        return update(scope, on, index, [&](Word *word) {
-            return detail::compare_exchange(word, Word(expected), Word(value));
-        });
+        return update(scope, on, index, detail::Update::COMPARE_SWAP, value, expected);
     }
 
     // Waits until an element on this rank meets a condition. Each thread's `found` gets it.
@@ -189,6 +207,12 @@ template <class T> class Window {
 
     SYMHEAP_INLINE T *at(u32 member, u64 index) const { return (T *)peers[member].address + index; }
 
+    SYMHEAP_INLINE bool is_far(u32 member) const { return peers[member].address == nullptr; }
+
+    SYMHEAP_INLINE u64 key(u32 member, u64 index) const {
+        return peers[member].key + index * sizeof(T);
+    }
+
     SYMHEAP_INLINE bool holds(u32 member, u64 index, u64 count) const {
         if (member < owner.size() && index <= size() && count <= size() - index) {
             return true;
@@ -222,12 +246,26 @@ template <class T> class Window {
         return true;
     }
 
-    template <class Scope, class Change>
-    SYMHEAP_INLINE T update(Scope, u32 member, u64 index, Change change) const {
+    template <class Scope>
+    SYMHEAP_INLINE bool put_far(Scope scope, u32 to, u64 index, const T *source, u64 count,
+                                const detail::far::Signal &signal) const {
+        return detail::far::put<Word>(scope, owner.view, to, key(to, index), (const char *)source,
+                                      count * sizeof(T), signal);
+    }
+
+    template <class Scope>
+    SYMHEAP_INLINE T update(Scope scope, u32 member, u64 index, detail::Update how, Word value,
+                            Word expected) const {
         if (!holds(member, index, 1) || !allows_atomics(member)) {
             return 0;
         }
-        return T(Scope::share(Scope::index() == 0 ? change(as_word(at(member, index))) : 0));
+        if (is_far(member)) {
+            return T(detail::far::update(scope, owner.view, member, key(member, index), sizeof(T),
+                                         how, value, expected));
+        }
+        Word *word = as_word(at(member, index));
+        Word held = Scope::index() == 0 ? detail::change(word, how, value, expected) : 0;
+        return T(Scope::share(held));
     }
 
     Team owner;
@@ -270,11 +308,16 @@ class Signal {
 
 template <class T>
 template <class Scope>
-SYMHEAP_INLINE bool Window<T>::put_signal(Scope, u32 to, u64 index, const T *source, u64 count,
-                                          const Signal &signal) const {
+SYMHEAP_INLINE bool Window<T>::put_signal(Scope scope, u32 to, u64 index, const T *source,
+                                          u64 count, const Signal &signal) const {
     if (!holds(to, index, count) || !signal.words.holds(to, signal.index, 1) ||
         (signal.adds && !signal.words.allows_atomics(to))) {
         return false;
+    }
+    if (signal.words.is_far(to)) {
+        detail::Update how = signal.adds ? detail::Update::ADD : detail::Update::SET;
+        u64 word = signal.words.key(to, signal.index);
+        return put_far(scope, to, index, source, count, {how, word, signal.value});
     }
     // Loaded beside the data, so that the signal does not wait for them.
     u64 *word = signal.words.at(to, signal.index);

@@ -1,8 +1,10 @@
 //! What waits need of the link: that it moves, and that it tells of deaths.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use symheap_core::{Deadline, Ending, Error, Link, Rank, Request, Result, Ticket};
+use symheap_heap::Heap;
 
 use super::Lanes;
 
@@ -78,13 +80,26 @@ impl Lanes {
         link.map_or(Ok(()), |link| link.watch(peer)).map_err(|fault| fault.on(self.rank()))
     }
 
+    /// Offers a device heap to the link, if that has peers. Says whether it reaches the heap now.
+    pub(crate) fn register_heap(&self, heap: &Arc<Heap>) -> bool {
+        let has_peers = (0..self.routes.len()).any(|peer| !self.is_mapped(peer.into()));
+        let Some(linked) = self.linked.as_ref().filter(|_| has_peers) else { return false };
+        // SAFETY: the heap is kept with the link, which is closed first.
+        let outcome =
+            unsafe { linked.device_heap.get_or_init(|| heap.clone()).register_with(&linked.link) };
+        outcome.unwrap_or_else(|fault| {
+            tracing::warn!(%fault, "device memory goes through host buffers");
+            false
+        })
+    }
+
     /// `None` unless there is a link that sees its peers end.
     pub(super) fn endings(&self) -> Option<Vec<(Rank, Ending)>> {
         self.link()?.endings()
     }
 
     /// The error for a peer that the link has seen end.
-    pub(super) fn ending_of(&self, rank: Rank) -> Option<Error> {
+    pub(crate) fn ending_of(&self, rank: Rank) -> Option<Error> {
         let (_, ending) = self.endings()?.into_iter().find(|&(ended, _)| ended == rank)?;
         Some(if ending == Ending::Left { Error::Left { rank } } else { Error::Died { rank } })
     }

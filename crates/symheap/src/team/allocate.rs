@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use symheap_core::{DType, Error, MemoryKind, Result};
+use symheap_core::{DType, Error, MemoryKind, Remote, Result};
 use symheap_heap::Block;
 use symheap_lanes::{Lease, Terms};
 use symheap_ops::device::{DeviceTeam, DeviceWindow};
@@ -74,7 +74,8 @@ impl Team {
         let on_device = self.reach(terms.block()).and_then(|addresses| {
             members.clone().try_for_each(reach_words)?;
             let device = self.device_if_used()?;
-            device.map(|device| self.device_window(device, &addresses, bytes)).transpose()
+            let key = |_| Remote::in_heap(MemoryKind::Device, terms.block().offset()).pack();
+            device.map(|device| self.device_window(device, (&addresses, key), bytes)).transpose()
         });
         let outcome = on_device.as_ref().map(|_| [0; 3]).map_err(Error::clone);
         if let Err(error) = self.agree(session, Kind::Allocate, outcome) {
@@ -89,20 +90,20 @@ impl Team {
             (terms.block().address(), terms.block().offset(), on_device?);
         // SAFETY: these are the members' words for this window, and we have reached them.
         let lease = unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), members) };
-        let hold = Hold::Heap { _lease: lease };
+        let hold = Hold::Heap { lease };
         Ok(Window::new(self.clone(), Backing { address, offset, device, hold }, len))
     }
 
-    /// The window that has `bytes` at each member's address.
+    /// The window that has `bytes` at each member's address, or a far one's key.
     pub(super) fn device_window(
         &self,
         device: &Arc<DeviceTeam>,
-        addresses: &[usize],
+        places: (&[usize], impl Fn(usize) -> u64),
         bytes: usize,
     ) -> Result<DeviceWindow> {
         let locations = self.context().topology.locations();
         let gpus = self.members().into_iter().filter_map(|rank| locations[rank.index()].device());
-        DeviceWindow::new(device, gpus.map(DeviceInfo::uuid), addresses, bytes)
+        DeviceWindow::new(device, gpus.map(DeviceInfo::uuid), places, bytes)
     }
 
     /// Drops an allocation, and checks that every member drops the same one.
@@ -121,6 +122,7 @@ impl Team {
         identity: Result<Words>,
         allocation: impl Sized,
     ) -> Result<()> {
+        self.land_kernels()?;
         drop(allocation);
         let all = self.agree(session, Kind::Free, identity)?;
         let region = |row| match row {

@@ -48,7 +48,8 @@ impl Team {
     }
 
     /// Waits for the work on `stream`, and then fails if the team has. Raw calls on a GPU return
-    /// before they have run, so this is where their errors show.
+    /// before they have run, so this is where their errors show. It also waits for the puts that
+    /// kernels have sent over a link.
     pub fn synchronize(&self, stream: Stream) -> Result<()> {
         self.lanes().heap().check_not_forked()?;
         let refuse = |reason: &str| self.refusal("to synchronize", reason);
@@ -58,7 +59,9 @@ impl Team {
         };
         stream.check_on(gpu).map_err(refuse)?;
         match self.shared.device.get() {
-            Some(device) => device.synchronize(stream.on_gpu(), self.timeout),
+            Some(device) => {
+                device.synchronize(stream.on_gpu(), self.timeout).and(device.land(self.timeout))
+            }
             None => gpu.synchronize(stream.on_gpu()).map_err(|fault| fault.on(self.lanes().rank())),
         }?;
         self.group().failure().cloned().map_or(Ok(()), Err)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use symheap_core::{Error, Fault, Handle, Result, Span};
 use symheap_gpu::{External, Memory};
 use symheap_heap::{Catalogue, Offer, PeerHeap};
-use symheap_lanes::{Entry, Offered};
+use symheap_lanes::{Admitted, Entry, Offered};
 use symheap_ops::device::{DeviceTeam, RowSet};
 use symheap_ops::{Kind, Session};
 
@@ -30,11 +30,12 @@ impl Team {
     /// Makes a window of the `len` elements at `pointer`, with no copy. The team's raw collectives
     /// and fused ops then use any part of them in place, where they would have staged it.
     ///
-    /// All members call it, with the same type and length. Peers map the whole of each physical
-    /// allocation that the elements touch, so it must be one that can be shared: from
-    /// [`Gpu::allocate`](crate::Gpu::allocate), or virtual memory with shareable handles, such as
-    /// PyTorch's expandable segments. If it is not, all get an error that says so, and the team stays
-    /// usable. A team of one takes any memory, the host's too.
+    /// All members call it, with the same type and length. Peers whose GPUs map this one map the
+    /// whole of each allocation that the elements touch, so it must then be one that can be shared:
+    /// from [`Gpu::allocate`](crate::Gpu::allocate), or virtual memory with shareable handles, such
+    /// as PyTorch's expandable segments. If it is not, all get an error that says so, and the team
+    /// stays usable. Where only a link reaches all peers, any memory of this rank's GPU will do. A
+    /// team of one takes the host's too.
     ///
     /// Dropping the window is local. The mappings go at the first `register` or `unregister` after
     /// all members have dropped theirs, or with the team.
@@ -43,7 +44,8 @@ impl Team {
     /// The elements are initialised, and stay allocated while the window lives. Until all members
     /// have dropped theirs, which [`unregister`](Self::unregister) tells, peers may write them, so
     /// they serve nothing else; once the team has failed, that holds until they are given back to
-    /// the driver. The window outlives the graphs that use the elements.
+    /// the driver. If only a link reaches some member, they also stay allocated until then, or
+    /// until the team is dropped. The window outlives the graphs that use the elements.
     ///
     /// ```
     /// # use symheap::{Config, World};
@@ -127,7 +129,7 @@ impl Team {
 
     fn share(&self, session: &mut Session, device: &Arc<DeviceTeam>, own: Span) -> Result<Backing> {
         self.release(session, device)?;
-        let is_needed = self.size() > 1 && own.bytes > 0;
+        let is_needed = device.near_ranks().next().is_some() && own.bytes > 0;
         let exported = is_needed.then(|| self.export(device, own)).transpose();
         let words = exported.as_ref().map(|it| it.as_ref().map_or([0; 3], |it| it.words));
         let offers = self.agree(session, Kind::Allocate, words.map_err(Error::clone))?;
@@ -136,7 +138,10 @@ impl Team {
         let entries =
             self.gather_entries(session, exported.as_ref().map_or(&[], |it| &it.entries))?;
 
-        let (mut addresses, mut mappings) = (vec![own.address; self.size()], Vec::new());
+        let (admitted, keys) = self.admit(session, device, own)?;
+
+        let (mut addresses, mut mappings) = (vec![0; self.size()], Vec::new());
+        addresses[self.group().me()] = own.address;
         let mut map = |member: usize| -> Result<PeerHeap> {
             let [number, offset, bytes] = offers[member];
             let entries = entries.iter().map(|round| round[member]).collect();
@@ -145,16 +150,48 @@ impl Team {
             addresses[member] = mapping.address(offset as usize, own.bytes, self.timeout)?;
             Ok(mapping)
         };
-        let mut peers = self.group().peers().filter(|_| is_needed);
+        let mut peers = self.group().peers().filter(|&peer| is_needed && !device.is_far(peer));
         let mapped = peers.try_for_each(|peer| map(peer).map(|mapping| mappings.push(mapping)));
         let made = mapped.and_then(|()| {
-            Ok((self.device_window(device, &addresses, own.bytes)?, device.fill_row(&addresses)?))
+            let places = (&addresses[..], |member: usize| keys[member][0]);
+            Ok((self.device_window(device, places, own.bytes)?, device.fill_row(&addresses)?))
         });
         self.agree(session, Kind::Allocate, made.as_ref().map(|_| [0; 3]).map_err(Error::clone))?;
 
         let (window, row) = made?;
-        let hold = Hold::Region(device.add_region(row, own, mappings));
+        let hold = Hold::Region(device.add_region(row, own, (mappings, admitted)));
         Ok(Backing { address: own.address, offset: 0, device: Some(window), hold })
+    }
+
+    /// Lets the far members reach `own`, if there are any. Returns each member's packed key.
+    fn admit(
+        &self,
+        session: &mut Session,
+        device: &DeviceTeam,
+        own: Span,
+    ) -> Result<(Option<Admitted>, Vec<Words>)> {
+        if !(0..self.size()).any(|member| device.is_far(member)) {
+            return Ok((None, Vec::new()));
+        }
+        let admitted = self.expect_on_gpu(device, own).and_then(|()| {
+            // SAFETY: it is on our GPU, and the caller of `register` keeps it there.
+            unsafe { device.lanes().admit(own, || segments(device, own)) }.map_err(device.blame())
+        });
+        let key = admitted.as_ref().map(|it| [it.key().pack(), 0, 0]).map_err(Error::clone);
+        let keys = self.agree(session, Kind::Allocate, key)?;
+        Ok((Some(admitted?), keys))
+    }
+
+    fn expect_on_gpu(&self, device: &DeviceTeam, own: Span) -> Result<()> {
+        let ends = own.bytes.checked_sub(1).map(|last| [own.address, own.address + last]);
+        for address in ends.into_iter().flatten() {
+            let memory = device.gpu().locate(address).map_err(device.blame())?;
+            if !matches!(memory, Memory::Device | Memory::Managed) {
+                let reason = format!("{address:#x} is not memory of {}", device.gpu().device());
+                return Err(self.refusal(OPERATION, reason));
+            }
+        }
+        Ok(())
     }
 
     fn export(&self, device: &DeviceTeam, own: Span) -> Result<Exported> {
@@ -187,6 +224,22 @@ impl Team {
             }
         }
     }
+}
+
+/// The allocations under `own`, or none if a NIC must not be given them. They are whole where that
+/// is known, since some drivers export nothing less.
+fn segments(device: &DeviceTeam, own: Span) -> Vec<Span> {
+    let Ok(external) = device.gpu().external(own) else {
+        // Memory that cannot be shared is one plain allocation, unless it is managed and can move.
+        let is_fixed = own.bytes > 0 && device.gpu().locate(own.address) == Ok(Memory::Device);
+        return Vec::from_iter(is_fixed.then_some(own));
+    };
+    let mut next = own.address - external.inner_offset();
+    let place = |&(bytes, _): &(usize, _)| {
+        next += bytes;
+        Span { address: next - bytes, bytes }
+    };
+    external.pieces().iter().map(place).collect()
 }
 
 fn export_piece(external: &External, offset: usize) -> Result<(usize, Handle), Fault> {

@@ -170,7 +170,10 @@ impl<T: Atomic> Window<T> {
             match self.route(OPERATION, None, None)? {
                 Some((window, errand)) => {
                     let place = (member, self.cell(OPERATION, index)?);
-                    window.update(errand, place, op, previous as usize).map(|()| None)
+                    match window.post_update(place, op, previous) {
+                        Some(ticket) => Ok(Some(InFlight::on_device(OPERATION, member, ticket))),
+                        None => window.update(errand, place, op, previous as usize).map(|()| None),
+                    }
                 }
                 None => self.post_request(OPERATION, (member, to), request),
             }

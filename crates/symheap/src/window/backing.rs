@@ -15,10 +15,20 @@ pub(crate) struct Backing {
 
 pub(crate) enum Hold {
     Heap {
-        _lease: Lease,
+        lease: Lease,
     },
     /// The caller's device memory.
     Region(Registration),
     /// The caller's host memory, in a team of one.
     Alias,
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        if let Some(device) = &self.device
+            && let Hold::Heap { lease } = std::mem::replace(&mut self.hold, Hold::Alias)
+        {
+            device.let_go(lease);
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod atomics;
 mod backing;
+mod landing;
 mod runs;
 mod transfer;
 mod until;
@@ -11,13 +12,13 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_core::{Error, MemoryKind, Rank, Remote, Request, Result, Ticket};
+use symheap_core::{MemoryKind, Rank, Remote, Request, Result};
 use symheap_ops::device::{DeviceWindow, Errand};
-use symheap_ops::{Awaited, Wait};
 
-use crate::{Element, Pending, RawSlice, Stream, Team};
+use crate::{Element, RawSlice, Stream, Team};
 
 pub(crate) use backing::{Backing, Hold};
+use landing::InFlight;
 pub use runs::Runs;
 pub use transfer::Signal;
 pub use until::Until;
@@ -33,11 +34,12 @@ pub use until::Until;
 /// is reused once all members have dropped theirs.
 ///
 /// # On a GPU
-/// The local side of an operation may be host or device memory. The blocking and started forms have
-/// taken effect when they return, and wait for no stream. The raw forms are ordered on their stream,
+/// The local side of an operation may be host or device memory. The blocking and started forms wait
+/// for no stream. The raw forms are ordered on their stream,
 /// return at once and can be captured in a graph, unless they are given ordinary host memory: then
 /// they wait for the stream. The windows of a raw call must live until it has run. Atomics, and
-/// signals that add, are refused between GPUs that have none.
+/// signals that add, are refused between mapped GPUs that have none. All of it works towards a
+/// member whose GPU is not mapped, too: a thread there serves what the link cannot.
 ///
 /// ```
 /// # use symheap::{Config, Signal, Until, World};
@@ -115,7 +117,7 @@ impl<T: Element> Window<T> {
         let (team, bytes) = (&self.team, self.len * size_of::<T>());
         let member = team.member("a peer's pointer", peer.into())?;
         let address = match &self.backing.device {
-            Some(device) => Some(device.address(member)),
+            Some(device) => device.mapped(member),
             None if member == team.group().me() => Some(self.backing.address),
             None => {
                 let rank = team.group().rank_of(member);
@@ -221,115 +223,6 @@ impl<T: Element> Window<T> {
             self.len
         );
         Err(self.team.refusal(operation, reason))
-    }
-}
-
-/// Requests to one member that a link has taken.
-#[derive(Clone, Copy)]
-struct InFlight {
-    operation: &'static str,
-    member: usize,
-    ticket: Ticket,
-}
-
-impl Team {
-    /// Orders this rank's one-sided operations: to any one member, those made or started before the
-    /// fence take effect before those after it.
-    ///
-    /// Raw calls on a GPU are ordered by their streams alone.
-    pub fn fence(&self) -> Result<()> {
-        // Links keep that order anyway.
-        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        self.status()
-    }
-
-    /// Waits until the one-sided operations that this rank has started on the team's windows have
-    /// taken effect. The blocking forms have by the time they return.
-    ///
-    /// For raw calls on a GPU, [`synchronize`](Self::synchronize) their stream.
-    pub fn quiet(&self) -> Result<()> {
-        self.fence()?;
-        (0..self.size()).try_for_each(|member| {
-            let ticket = self.lanes().last_ticket(self.group().rank_of(member));
-            self.land(ticket.map(|ticket| InFlight { operation: "quiet", member, ticket }))
-        })
-    }
-
-    /// # Safety
-    /// The request's remote side is in a window of this team. Its local side stays valid until it
-    /// has [landed](Self::land), or [`Self::start_landing`] owns it.
-    #[inline]
-    unsafe fn post_request(
-        &self,
-        operation: &'static str,
-        member: usize,
-        request: Request,
-    ) -> Result<Option<InFlight>> {
-        let (lanes, peer) = (self.lanes(), self.group().rank_of(member));
-        // SAFETY: passed on to the caller.
-        let posted = unsafe {
-            match self.group().layout().all_mapped {
-                true => lanes.post(peer, request, self.timeout()),
-                false => lanes.post_contended(peer, request, self.timeout()),
-            }
-        };
-        match posted {
-            Ok(ticket) => Ok(ticket.map(|ticket| InFlight { operation, member, ticket })),
-            Err(error) => Err(self.recall(member, error)),
-        }
-    }
-
-    #[inline]
-    fn land(&self, in_flight: Option<InFlight>) -> Result<()> {
-        let Some(in_flight) = in_flight else { return Ok(()) };
-        let waited = self.group().wait(self.wait_for(in_flight), || self.has_landed(in_flight));
-        waited.map_err(|error| self.recall(in_flight.member, error))
-    }
-
-    /// The non-blocking form of whatever `post` does with the buffers. `afterwards` runs once its
-    /// requests have ended, and owns whatever else must outlive them.
-    fn start_landing<B: Send + 'static>(
-        &self,
-        buffers: B,
-        post: impl FnOnce(&mut B) -> Result<Option<InFlight>>,
-        afterwards: impl FnOnce(&mut B) + Send + 'static,
-    ) -> Pending<B> {
-        Pending::new(self.lanes().rank(), buffers, |mut promise| {
-            let posted = post(promise.buffers());
-            let Ok(Some(in_flight)) = posted else {
-                afterwards(promise.buffers());
-                return promise.keep(posted.map(drop));
-            };
-            let has_landed = move |team: &Self, _: &mut B| team.has_landed(in_flight);
-            self.keep_when(
-                promise,
-                self.wait_for(in_flight),
-                has_landed,
-                move |team, buffers, outcome| {
-                    let outcome = outcome.map_err(|error| team.recall(in_flight.member, error));
-                    afterwards(buffers);
-                    outcome
-                },
-            );
-        })
-    }
-
-    fn wait_for(&self, InFlight { operation, member, .. }: InFlight) -> Wait {
-        Wait { operation, awaited: Awaited::Link(member), timeout: self.timeout() }
-    }
-
-    fn has_landed(&self, in_flight: InFlight) -> Result<bool> {
-        self.lanes().is_complete(self.group().rank_of(in_flight.member), in_flight.ticket)
-    }
-
-    /// Fails the team, and takes the caller's memory back from the link.
-    #[cold]
-    fn recall(&self, member: usize, error: Error) -> Error {
-        let (error, peer) = (self.group().fail(error), self.group().rank_of(member));
-        if let Some(ticket) = self.lanes().last_ticket(peer) {
-            self.lanes().recall(peer, ticket);
-        }
-        error
     }
 }
 

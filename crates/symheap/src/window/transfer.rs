@@ -28,8 +28,8 @@ impl<'a> Signal<'a> {
 
     fn on_device(self, member: usize) -> Option<device::Signal> {
         let Self { window, index, value, adds } = self;
-        let words = window.backing.device.as_ref()?.address(member);
-        Some(device::Signal { address: words + index * size_of::<u64>(), value, adds })
+        let words = window.backing.device.as_ref()?.place(member);
+        Some(device::Signal { place: words + index * size_of::<u64>(), value, adds })
     }
 }
 
@@ -232,9 +232,11 @@ impl<T: Element> Window<T> {
                 signal: signal.and_then(|(signal, ..)| signal.on_device(member)),
             };
             // SAFETY: the runs lie within the window and the data, and the word within its window.
-            unsafe { window.transfer(errand, transfer) }?;
-            self.team.group().ring(signal.map(|_| member));
-            return Ok(None);
+            let ticket = unsafe { window.transfer(errand, transfer) }?;
+            if ticket.is_none() {
+                self.team.group().ring(signal.map(|_| member));
+            }
+            return Ok(ticket.map(|ticket| InFlight::on_device(operation, member, ticket)));
         }
         let mut in_flight = None;
         for run in 0..rows {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use symheap_core::{Deadline, Error, Fault, MemoryKind, Rank, Result};
 use symheap_device::MOST_MEMBERS;
-use symheap_lanes::{DeviceLanes, Lanes};
+use symheap_lanes::{DeviceLanes, GpuDirect, Lanes};
 use symheap_ops::device::{Accelerator, FarMemory, Watchdog};
 use symheap_ops::plan::Spread;
 use symheap_topology::{Place, Topology, assemble};
@@ -115,7 +115,9 @@ pub fn connect(
             let sides = [0, odd].map(|rank| (Rank::new(rank), offers[rank].driver.clone()));
             return Err(Error::mismatch("start-up", "driver", sides));
         }
-        (None, Some(gpu)) => map_heaps(meeting, host, (gpu, settings), &offers, is_named)?,
+        (None, Some(gpu)) => {
+            map_heaps(meeting, (host, host_mapped), (gpu, settings), &offers, is_named)?
+        }
         _ => None,
     };
     let places = offers.into_iter().map(|offer| offer.place).collect();
@@ -127,7 +129,7 @@ pub fn connect(
 /// `None` if a GPU has no room for a heap, and no rank insists on one.
 fn map_heaps(
     meeting: &mut Meeting,
-    host: &Arc<Lanes>,
+    (host, host_mapped): (&Arc<Lanes>, &[Vec<bool>]),
     (gpu, settings): (Arc<symheap_gpu::Gpu>, &Settings),
     offers: &[Offer],
     is_named: bool,
@@ -178,13 +180,39 @@ fn map_heaps(
     let watchdog = heard.and_then(|()| Watchdog::start().map_err(|fault| fault.on(rank)));
     meeting.all_gather(watchdog.as_ref().map(drop).map_err(Error::clone), liveness)?;
 
-    let (ranks_on_gpu, far) = (own.ranks_on_gpu(offers), FarMemory::new(MemoryKind::Host));
+    let domains = domains(&mapped);
+    let far = connect_far(meeting, &mut lanes, settings, (&domains, host_mapped))?;
+    let (ranks_on_gpu, far) = (own.ranks_on_gpu(offers), FarMemory::new(far));
     Ok(Some(Devices {
         watchdog: watchdog?,
         gpu: Gpu::new(rank, gpu.clone()),
         accelerator: Arc::new(Accelerator { gpu, far, lanes, ranks_on_gpu }),
-        domains: domains(&mapped),
+        domains,
         most_blocks: offers.iter().map(|offer| offer.most_blocks(offers)).collect(),
         mapped,
     }))
+}
+
+/// Gives each rank a porter if some are far from each other. Returns the kind of far memory.
+fn connect_far(
+    meeting: &mut Meeting,
+    lanes: &mut DeviceLanes,
+    settings: &Settings,
+    (domains, host_mapped): (&[usize], &[Vec<bool>]),
+) -> Result<MemoryKind> {
+    if domains.iter().all(|&domain| domain == domains[0]) {
+        return Ok(MemoryKind::Host);
+    }
+    let liveness = lanes.host().liveness().clone();
+    let card = lanes.porter_card(settings.gpu_direct != GpuDirect::Off);
+    let cards = meeting.all_gather(card, Some(&liveness))?;
+    let is_linked = |(rank, row): (usize, &Vec<bool>)| {
+        row.iter().zip(domains).all(|(&is_mapped, &domain)| !is_mapped || domain == domains[rank])
+    };
+    let is_direct = cards.iter().all(|card| card.is_direct && card.is_ordered)
+        && host_mapped.iter().enumerate().all(is_linked);
+    let hired = lanes.hire_porter(cards, Deadline::after(meeting.timeout));
+    // As a value, so that this rank stays until all have mapped its desk.
+    meeting.all_gather(Ok(hired), Some(&liveness))?.into_iter().collect::<Result<()>>()?;
+    Ok(if is_direct { MemoryKind::Device } else { MemoryKind::Host })
 }

@@ -1,5 +1,6 @@
 //! How a team's scratch in far memory is laid out. It is the same on every member.
 
+use symheap_device::far::PAYLOADS;
 use symheap_device::{FarState, History};
 
 use crate::device::DeviceAreas;
@@ -31,6 +32,8 @@ pub struct FarAreas {
     pub(crate) box_bytes: usize,
     /// For each lane and member: the slots of a ring, and then their twins.
     pub(crate) slots: usize,
+    /// Those of kernels' one-sided operations.
+    pub(crate) payloads: usize,
     /// The bytes of the whole.
     pub total: usize,
 }
@@ -56,6 +59,7 @@ impl FarAreas {
             boxes: take(pairs * 2 * BOXES * box_bytes),
             box_bytes,
             slots: take(pairs * 2 * SLOTS * near.slot_bytes),
+            payloads: take(PAYLOADS),
             total: take(0),
         }
     }

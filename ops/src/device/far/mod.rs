@@ -3,19 +3,24 @@
 //! Kernels write what is meant for those to *far memory*, which a link reaches, and ask for it to be
 //! sent through a ring. The proxy's thread posts their requests.
 
+mod accesses;
 mod areas;
+mod landing;
 mod memory;
 mod proxy;
 mod ring;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
 
-use symheap_core::{Fault, Remote, Span, lock};
+use symheap_core::{Error, Fault, Remote, Span, lock};
 use symheap_lanes::Lease;
 
 use super::{Accelerator, DeviceTeam, Watchdog};
 
+use accesses::Accesses;
 pub use areas::FarAreas;
 pub use memory::FarMemory;
 pub(super) use proxy::Proxy;
@@ -31,6 +36,13 @@ pub struct Far {
     /// Where kernels find the ring.
     pub(super) slots: usize,
     ring: Mutex<Ring>,
+    /// Where they find the ring of one-sided operations.
+    pub(super) access_ring: usize,
+    accesses: Mutex<Accesses>,
+    /// Whether a kernel that uses it has been queued since the proxy last looked.
+    is_expecting: AtomicBool,
+    /// Those of dropped windows, each with the mark up to which accesses must land first.
+    leases: Mutex<Vec<(u64, Lease)>>,
     proxy: Thread,
     pub(super) lease: OnceLock<Lease>,
 }
@@ -48,6 +60,8 @@ impl Far {
         let own = Span { address: heap.base() + offsets[me], bytes: areas.total };
         let key = |&offset| Remote::in_heap(heap.driver().memory_kind(), offset);
         let ring = Ring::new(&accelerator.gpu)?;
+        let payloads = (own.address + areas.payloads, heap.driver().memory_kind());
+        let accesses = Accesses::new(&accelerator.gpu, payloads)?;
         Ok(Self {
             areas,
             // SAFETY: passed on to the caller.
@@ -55,6 +69,10 @@ impl Far {
             keys: offsets.iter().map(key).collect(),
             slots: ring.slots(),
             ring: Mutex::new(ring),
+            access_ring: accesses.address(),
+            accesses: Mutex::new(accesses),
+            is_expecting: AtomicBool::new(false),
+            leases: Mutex::default(),
             proxy: watchdog.proxy().start()?,
             lease: OnceLock::new(),
         })
@@ -71,7 +89,9 @@ impl DeviceTeam {
     /// Posts the requests that kernels have left, and says whether there were any. It never calls
     /// the driver.
     pub(super) fn forward(&self) -> bool {
-        self.far.as_ref().is_some_and(|far| lock(&far.ring).forward(self))
+        let Some(far) = &self.far else { return false };
+        let has_requests = lock(&far.ring).forward(self);
+        self.forward_accesses() | far.is_expecting.swap(false, Relaxed) | has_requests
     }
 
     /// Says that a kernel which may need the proxy has been queued.
@@ -93,9 +113,18 @@ impl DeviceTeam {
 impl Drop for DeviceTeam {
     fn drop(&mut self) {
         let is_ours = self.lanes().heap().check_not_forked().is_ok();
+        if is_ours {
+            self.give_up_accesses();
+        }
         // An answer may come after its sender has let go of our scratch.
         if self.far.as_ref().is_some_and(|far| is_ours && lock(&far.ring).awaits_answers(self)) {
             self.quarantine_far();
         }
     }
+}
+
+#[cold]
+fn garbled(team: &DeviceTeam) -> Error {
+    let cause = "it is garbled; look for a kernel that writes out of bounds";
+    team.blame()(Fault::new("pass on a kernel's request", cause))
 }

@@ -67,10 +67,7 @@ impl Ring {
 
     fn post(&mut self, team: &DeviceTeam, request: &ring::Request) -> Result<()> {
         let (group, lanes, member) = (&team.group, team.group.lanes(), request.member as usize);
-        let garbled = || {
-            let cause = "it is garbled; look for a kernel that writes out of bounds";
-            Fault::new("pass on a kernel's request", cause).on(lanes.rank())
-        };
+        let garbled = || super::garbled(team);
         let peer = (member < group.size()).then(|| group.rank_of(member)).ok_or_else(garbled)?;
         let place = |key| Remote::unpack(key).ok_or_else(garbled);
         // SAFETY: the library's kernels name only memory that is leased to the team, which the

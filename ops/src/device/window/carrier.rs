@@ -5,12 +5,14 @@ use std::sync::{Arc, Mutex};
 use symheap_core::{Error, Fault, Result, lock};
 use symheap_gpu::{Gpu, Kernel, OwnedStream, Pinned, Stream};
 
+use super::hands::GpuHands;
 use super::{DeviceWindow, Errand};
 use crate::device::{DeviceTeam, Program};
 
 /// What the windows of a team share.
 pub struct Carrier {
     pub(super) transfer: Kernel,
+    pub(super) far_transfer: Kernel,
     pub(super) atomic: Kernel,
     pub(super) wait_until: Kernel,
     /// For each member.
@@ -35,12 +37,23 @@ impl Carrier {
     pub(super) fn new(team: &DeviceTeam, gpus: impl Iterator<Item = [u8; 16]>) -> Result<Self> {
         let (gpu, program) = (team.gpu(), Program::one_sided());
         // A GPU that is mapped but not seen is across a fabric, and those all have atomics.
-        let has_atomics = |uuid| Ok(gpu.peer_access(uuid)?.is_none_or(|access| access.atomics));
+        let has_atomics = |(member, uuid)| {
+            Ok(team.is_far(member) || gpu.peer_access(uuid)?.is_none_or(|access| access.atomics))
+        };
+        if team.far.is_some() {
+            let serve = team.kernel(&program, "symheap_serve")?;
+            team.lanes().start_porter(|| GpuHands::new(gpu, serve)).map_err(team.blame())?;
+        }
         Ok(Self {
             transfer: team.kernel(&program, "symheap_transfer")?,
+            far_transfer: team.kernel(&program, "symheap_far_transfer")?,
             atomic: team.kernel(&program, "symheap_atomic")?,
             wait_until: team.kernel(&program, "symheap_wait_until")?,
-            has_atomics: gpus.map(has_atomics).collect::<Result<_, _>>().map_err(team.blame())?,
+            has_atomics: gpus
+                .enumerate()
+                .map(has_atomics)
+                .collect::<Result<_, _>>()
+                .map_err(team.blame())?,
             idle: Mutex::new(vec![Courier::new(gpu).map_err(team.blame())?]),
         })
     }

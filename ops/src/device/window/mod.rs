@@ -3,16 +3,19 @@
 //! They take no part in the order of the team's calls, so none waits behind a collective.
 
 mod carrier;
+mod far;
+mod hands;
 mod transfer;
 mod word;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_core::{Driver, Error, Result};
+use symheap_core::{Driver, Error, Remote, Result};
 use symheap_device::{Peer, TeamView, WindowView};
 use symheap_gpu::{Memory, Stream};
 use symheap_heap::Block;
+use symheap_lanes::Lease;
 
 use super::DeviceTeam;
 
@@ -31,7 +34,7 @@ pub struct Errand {
     pub timeout: Duration,
 }
 
-/// As many bytes on each member's GPU, all mapped here.
+/// As many bytes on each member's GPU.
 pub struct DeviceWindow {
     peers: Vec<Peer>,
     /// `peers`, for kernels.
@@ -42,20 +45,28 @@ pub struct DeviceWindow {
 }
 
 impl DeviceWindow {
-    /// The window that has `bytes` at each of `addresses`. `gpus` are the members' UUIDs. The
-    /// team's first loads the kernels, which waits for those that are running.
+    /// The window that has `bytes` at each of `addresses`, or for a far member at its `key`. `gpus`
+    /// are the members' UUIDs. The team's first loads the kernels, which waits for those that are running.
     pub fn new(
         team: &Arc<DeviceTeam>,
         gpus: impl Iterator<Item = [u8; 16]>,
-        addresses: &[usize],
+        (addresses, key): (&[usize], impl Fn(usize) -> u64),
         bytes: usize,
     ) -> Result<Self> {
         let carrier = match team.carrier.get() {
             Some(carrier) => carrier,
             None => Carrier::new(team, gpus).map(|new| team.carrier.get_or_init(|| new.into()))?,
         };
-        let peer = |(&address, &has): (&usize, &bool)| Peer { address, has_atomics: has.into() };
-        let peers: Vec<Peer> = addresses.iter().zip(&carrier.has_atomics).map(peer).collect();
+        let peer = |member: usize| {
+            let (has_atomics, unused) = (carrier.has_atomics[member].into(), 0);
+            match team.is_far(member) {
+                true => Peer { address: 0, has_atomics, key: key(member), unused },
+                false => {
+                    Peer { address: addresses[member], has_atomics, key: Remote::NOWHERE, unused }
+                }
+            }
+        };
+        let peers: Vec<Peer> = (0..addresses.len()).map(peer).collect();
         let table = team.lanes().allocate(size_of_val(&peers[..]), 0)?;
         // SAFETY: the block is new, and as long.
         unsafe {
@@ -65,9 +76,27 @@ impl DeviceWindow {
         Ok(Self { peers, table, bytes, carrier: carrier.clone(), team: team.clone() })
     }
 
-    /// Where a member's bytes are in this process.
-    pub fn address(&self, member: usize) -> usize {
+    /// Where a member's bytes are in this process, unless it is far.
+    pub fn mapped(&self, member: usize) -> Option<usize> {
+        self.key(member).is_none().then(|| self.address(member))
+    }
+
+    /// That address, or a far member's packed key. Bytes can be added to either.
+    pub fn place(&self, member: usize) -> usize {
+        self.key(member).map_or(self.address(member), |key| key.pack() as usize)
+    }
+
+    /// See [`DeviceTeam::let_go`].
+    pub fn let_go(&self, lease: Lease) {
+        self.team.let_go(lease);
+    }
+
+    fn address(&self, member: usize) -> usize {
         self.peers[member].address
+    }
+
+    fn key(&self, member: usize) -> Option<Remote> {
+        Remote::unpack(self.peers[member].key)
     }
 
     /// What a user's kernel takes for it.

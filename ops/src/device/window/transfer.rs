@@ -1,6 +1,6 @@
 //! Puts and gets.
 
-use symheap_core::{Fault, Result};
+use symheap_core::{Fault, MemoryKind, Result, Ticket};
 use symheap_device::TeamView;
 use symheap_gpu::{Grid, Rows, Stream};
 
@@ -42,15 +42,15 @@ pub struct Transfer {
 /// A change to a word of the member that a put goes to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Signal {
-    /// Where the word is mapped here.
-    pub address: usize,
+    /// The word's [place](DeviceWindow::place).
+    pub place: usize,
     /// What is stored, or added.
     pub value: u64,
     /// Which of the two.
     pub adds: bool,
 }
 
-/// `Transfer` of `kernels/one_sided.cu`.
+/// `NearTransfer` of `kernels/one_sided.cu`.
 #[repr(C)]
 struct Job {
     team: TeamView,
@@ -65,26 +65,38 @@ struct Job {
 
 impl DeviceWindow {
     /// Makes a put or a get. With a stream and memory that the GPU reaches, it is only queued.
+    /// Otherwise one with a far member is only started, and has a ticket of the device lanes.
     ///
     /// # Safety
     /// The rows lie within the window, and the signal within another. The local ones are valid for
-    /// the access, and the windows live, until it has run.
-    pub unsafe fn transfer(&self, errand: Errand, transfer: Transfer) -> Result<()> {
+    /// the access, and the windows live, until it has run or been recalled.
+    pub unsafe fn transfer(&self, errand: Errand, transfer: Transfer) -> Result<Option<Ticket>> {
         let Transfer { member, mut local, signal, .. } = transfer;
         if signal.is_some_and(|signal| signal.adds) {
             self.expect_atomics("a signal that adds", member)?;
         }
         let reached = match local.span().bytes {
-            0 if signal.is_none() => return Ok(()),
+            0 if signal.is_none() => return Ok(None),
             0 => Some(0),
             _ if transfer.is_on_host => None,
             _ => self.reach(errand, local.address)?,
         };
         local.address = reached.unwrap_or(local.address);
         let transfer = Transfer { local, ..transfer };
+        let stream = errand.stream.filter(|_| reached.is_some());
+        if let Some(key) = self.key(member) {
+            let kind = reached.map_or(MemoryKind::Host, |_| MemoryKind::Device);
+            // SAFETY: passed on to the caller.
+            return unsafe {
+                match stream {
+                    Some(stream) => self.queue_far(errand, &transfer, (key, stream)).map(|()| None),
+                    None => self.post_transfer(errand, &transfer, (key, kind)).map(Some),
+                }
+            };
+        }
         // SAFETY: passed on to the caller.
         let queue = |stream| unsafe { self.queue(errand, &transfer, reached.is_some(), stream) };
-        match errand.stream.filter(|_| reached.is_some()) {
+        match stream {
             Some(stream) => queue(stream).map_err(|fault| self.fail(fault)),
             None => {
                 self.carry_out(errand, |stream, _| queue(stream))?;
@@ -92,6 +104,7 @@ impl DeviceWindow {
                 signal.map_or(Ok(()), |_| self.team.check())
             }
         }
+        .map(|()| None)
     }
 
     /// # Safety
@@ -113,14 +126,14 @@ impl DeviceWindow {
 
         let gpu = self.team.gpu();
         let launch = |blocks: usize, rows: usize, signal: Option<Signal>| {
-            let Signal { address, value, adds } = signal.unwrap_or_default();
+            let Signal { place, value, adds } = signal.unwrap_or_default();
             let job = Job {
                 team: self.team.view(errand.timeout),
                 addresses: sides.map(|(address, _)| address),
                 pitches: sides.map(|(_, pitch)| if is_whole { 0 } else { pitch }),
                 row_bytes,
                 rows,
-                signal: address,
+                signal: place,
                 value,
                 adds: adds.into(),
             };

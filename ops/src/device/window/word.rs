@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use symheap_core::{AtomicOp, Fault, Result};
-use symheap_device::{ANYONE, TeamView};
+use symheap_device::{ANYONE, TeamView, far};
 use symheap_gpu::{Grid, Kernel, Stream};
 
 use super::{DeviceWindow, Errand};
@@ -35,8 +35,10 @@ pub struct Condition {
 struct Target {
     team: TeamView,
     word: usize,
+    key: usize,
     result: usize,
-    bytes: usize,
+    bytes: u32,
+    member: u32,
 }
 
 /// A `result` is the address of an element: in host memory if the errand has no stream, and else
@@ -66,11 +68,7 @@ impl DeviceWindow {
         result: usize,
     ) -> Result<()> {
         self.expect_atomics(errand.operation, member)?;
-        let (how, value, expected): (u32, u64, u64) = match op {
-            AtomicOp::Add(value) => (0, value, 0),
-            AtomicOp::Swap(value) => (1, value, 0),
-            AtomicOp::CompareSwap { expected, new } => (2, new, expected),
-        };
+        let (how, value, expected) = operands(op);
         let more = [argument(&how), argument(&value), argument(&expected)];
         // SAFETY: those are the kernel's parameters; the rest is the caller's promise.
         unsafe { self.launch(errand, (&self.carrier.atomic, &more), (member, element), result) }
@@ -109,8 +107,15 @@ impl DeviceWindow {
         result: usize,
     ) -> Result<()> {
         let queue = |stream: Stream, result: usize| -> Result<(), Fault> {
-            let (team, word) = (self.team.view(errand.timeout), self.address(member));
-            let target = Target { team, word: word + element.offset, result, bytes: element.bytes };
+            let target = Target {
+                team: self.team.view(errand.timeout),
+                word: self.mapped(member).map_or(0, |address| address + element.offset),
+                key: self.place(member) + element.offset,
+                result,
+                bytes: element.bytes as u32,
+                member: member as u32,
+            };
+            self.key(member).inspect(|_| self.team.expect_accesses());
             let mut arguments = [argument(&target); 5];
             arguments[1..=more.len()].copy_from_slice(more);
             let grid = Grid { blocks: 1, threads: 1, shared_bytes: 0 };
@@ -131,6 +136,15 @@ impl DeviceWindow {
     }
 }
 
-fn argument<T>(value: &T) -> *const c_void {
+/// The `how`, `value` and `expected` of the kernels that make atomics.
+pub(super) fn operands(op: AtomicOp) -> (u32, u64, u64) {
+    match op {
+        AtomicOp::Add(value) => (far::FETCH_ADD.into(), value, 0),
+        AtomicOp::Swap(value) => (far::SWAP.into(), value, 0),
+        AtomicOp::CompareSwap { expected, new } => (far::COMPARE_SWAP.into(), new, expected),
+    }
+}
+
+pub(super) fn argument<T>(value: &T) -> *const c_void {
     std::ptr::from_ref(value).cast()
 }
