@@ -18,6 +18,8 @@ mod table;
 mod timing;
 mod values;
 
+use std::cell::Cell;
+
 use symheap::{Algorithm, Bf16, Collective, DType, F16, MemoryKind, World};
 
 pub use args::Args;
@@ -66,7 +68,9 @@ pub fn main(args: &Args, invocation: &Invocation) -> Result<u8, Stop> {
 
 fn run(world: &World, args: &Args) -> Result<u8, Stop> {
     let queue = &together(world, Queue::new(world))?;
-    let benches = args.operations.iter().map(|&operation| Bench { world, queue, args, operation });
+    let coldness = &Cell::new(timing::FIRST_WARM_UP_SECONDS);
+    let benches =
+        args.operations.iter().map(|&operation| Bench { world, queue, coldness, args, operation });
     let steps: Vec<(Bench, Work)> =
         benches.flat_map(|bench| bench.plan().into_iter().map(move |work| (bench, work))).collect();
     let mut report = together(world, Report::start(world, args))?;
@@ -93,6 +97,7 @@ fn run(world: &World, args: &Args) -> Result<u8, Stop> {
 struct Bench<'a> {
     world: &'a World,
     queue: &'a Queue<'a>,
+    coldness: &'a Cell<f64>,
     args: &'a Args,
     operation: Operation,
 }
@@ -188,7 +193,7 @@ impl<'a> Bench<'a> {
     }
 
     fn timer(&self) -> Timer<'_> {
-        Timer { queue: self.queue, calls: self.args.iters }
+        Timer { queue: self.queue, calls: self.args.iters, coldness: self.coldness }
     }
 
     fn values(&self) -> Values {

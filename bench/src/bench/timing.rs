@@ -1,5 +1,6 @@
 //! The measuring method. It is that of `peers/bench.h`, so that the figures compare.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use symheap::{MemoryKind, Op};
@@ -9,6 +10,8 @@ use crate::stop::Stop;
 
 pub const BATCHES: usize = 7;
 const BATCH_SECONDS: f64 = 0.01;
+/// A job's first calls can take twice as long, until its ranks have settled on their cores.
+pub const FIRST_WARM_UP_SECONDS: f64 = 0.4;
 const MOST_GROWTH: f64 = 16.0;
 
 /// Makes so many back-to-back calls of the variant with this index, and waits for them.
@@ -18,6 +21,8 @@ pub struct Timer<'a> {
     pub queue: &'a Queue<'a>,
     /// The calls in a batch, if the warm-up is not to decide.
     pub calls: Option<usize>,
+    /// The seconds for which the job has yet to warm up.
+    pub coldness: &'a Cell<f64>,
 }
 
 impl Timer<'_> {
@@ -51,8 +56,9 @@ impl Timer<'_> {
             return self.time_batch(batch, variant, calls).map(|_| calls);
         }
         let (mut calls, mut long_batches) = (1, 0);
-        while long_batches < 2 {
+        while long_batches < 2 || self.coldness.get() > 0.0 {
             let seconds = self.time_batch(batch, variant, calls)?;
+            self.coldness.update(|left| left - seconds);
             if seconds >= BATCH_SECONDS {
                 long_batches += 1;
             } else {
