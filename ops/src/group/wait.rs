@@ -7,11 +7,9 @@ use symheap_lanes::Fate;
 
 use super::Group;
 
-/// Some microseconds: the time within which a running peer usually answers.
+/// The time within which a running peer usually answers: some microseconds, or a hundred where each
+/// spin asks the kernel for a link's news.
 const SPINS: usize = 512;
-
-/// Fewer, where each spin asks the kernel for the link's news.
-const LINK_SPINS: usize = 64;
 
 /// Sleeping and waking cost tens of microseconds, which is little only beside a wait this long.
 const YIELD_FOR: Duration = Duration::from_millis(1);
@@ -93,8 +91,7 @@ impl Group {
 
     #[inline]
     fn spin(&self, mut is_ready: impl FnMut() -> Result<bool>) -> Result<bool> {
-        let spins = if self.layout.all_mapped { SPINS } else { LINK_SPINS };
-        for _ in 0..if self.layout.crowded { 1 } else { spins } {
+        for _ in 0..if self.layout.crowded { 1 } else { SPINS } {
             if is_ready()? {
                 return Ok(true);
             }

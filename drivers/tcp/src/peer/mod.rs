@@ -16,7 +16,7 @@ use crate::wire::LastWord;
 
 /// Requests are held until they are flushed or fill this many bytes. It is more than a piece of a
 /// collective, whose signal then goes with it.
-const BATCH: usize = 320 << 10;
+const BATCH: usize = 576 << 10;
 
 /// A process that ends closes its stream and its lifelines well within this time of each other.
 const TIME_TO_END: Duration = Duration::from_secs(3);
