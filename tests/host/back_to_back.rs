@@ -55,6 +55,24 @@ fn each_collective_gives_its_own_rounds_result_through_a_link() {
 }
 
 #[test]
+fn each_algorithm_reuses_the_longer_areas_of_a_team_with_a_link() {
+    const THREE_ROUNDS: usize = 270_001;
+    Ranks::new(SIZE).run_unjoined(|| {
+        // Ranks 0 and 1 are a subtree, and rank 2 is behind the link.
+        let hooks = Hooks { link_only: crate::support::own_rank() == 2, ..Hooks::default() };
+        let team = &World::join(Config::new().hooks(hooks)).unwrap();
+        let mut operands = Operands::new(team, Placement::MIXED, SIZE * THREE_ROUNDS);
+        for (number, kind) in Kind::ALL.into_iter().enumerate() {
+            let slices = if matches!(kind, Kind::AllReduce | Kind::Reduce) { SIZE } else { 1 };
+            let round = Round { team, number, count: slices * THREE_ROUNDS };
+            for &algorithm in kind.collective(Op::Sum, 0).algorithms() {
+                round.check(&mut operands, kind, algorithm);
+            }
+        }
+    });
+}
+
+#[test]
 fn each_fused_op_gives_its_own_rounds_result() {
     for transport in Transport::ALL {
         Ranks::new(SIZE).run_unjoined(|| {

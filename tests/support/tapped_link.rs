@@ -51,10 +51,11 @@ unsafe impl<Tap: Fn(usize) -> bool + Send + Sync> Link for TappedLink<Tap> {
         if let Request::Put { from: Span { bytes: bytes @ LONG.., .. }, .. } = request {
             self.is_silent.fetch_or(!(self.tap)(bytes), SeqCst);
         }
-        // SAFETY: passed on to the caller.
         if self.is_silent.load(SeqCst) {
             Ok(Ticket(0))
         } else {
+            // SAFETY: passed on to the caller.
+
             unsafe { self.link.post(rank, request) }
         }
     }

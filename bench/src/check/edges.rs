@@ -22,6 +22,11 @@ pub fn block_piece(ranks: usize) -> usize {
     share(2 << 20, ranks).clamp(4 << 10, WHOLE_PIECE / 2).max(WHOLE_PIECE / ranks)
 }
 
+/// The same in host memory, if the team needs a link.
+pub fn linked_piece(ranks: usize) -> usize {
+    share(2 << 20, ranks).clamp(4 << 10, 512 << 10)
+}
+
 /// One part of a message.
 pub fn slot(ranks: usize) -> usize {
     share(128 << 10, ranks).clamp(1 << 10, 16 << 10)

@@ -36,6 +36,10 @@ pub fn sweep(probe: &mut Probe, kind: Kind) -> Result<()> {
             run(probe, &case)?;
         }
     }
+    if probe.team.link() != "mapped" {
+        let case = sample(probe, (kind, None), Length::LinkedRounds);
+        run(probe, &case)?;
+    }
     Ok(())
 }
 

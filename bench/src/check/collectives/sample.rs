@@ -27,6 +27,8 @@ pub enum Length {
     Edge(isize),
     /// Three rounds, so that the areas that take turns are reused; the last is ragged.
     Rounds,
+    /// The same for a team that needs a link, whose rounds are longer.
+    LinkedRounds,
 }
 
 impl Length {
@@ -38,7 +40,9 @@ impl Length {
             Self::Threshold => edges::SMALL / size + rng.usize(..3) - 1,
             Self::Edge(beyond) => (round / size).saturating_add_signed(beyond),
             Self::Odd => rng.usize(65..400) | 1,
-            Self::Rounds => (2 * round + round / 8) / size + rng.usize(..100) * 2 + 1,
+            Self::Rounds | Self::LinkedRounds => {
+                (2 * round + round / 8) / size + rng.usize(..100) * 2 + 1
+            }
         }
     }
 }
@@ -51,7 +55,13 @@ impl Case {
         (kind, algorithm): (Kind, Option<Algorithm>),
         length: Length,
     ) -> Self {
-        let round = round_bytes(kind, algorithm, ranks);
+        let round = match (length, kind) {
+            (Length::LinkedRounds, Kind::AllReduce | Kind::Reduce) => {
+                ranks * edges::linked_piece(ranks)
+            }
+            (Length::LinkedRounds, _) => edges::linked_piece(ranks),
+            _ => round_bytes(kind, algorithm, ranks),
+        };
         let budget = pick(rng, &BUDGETS);
         let mut draw = |size: usize| length.count(rng, size, round);
         let affordable = |size: &usize| draw(*size) * ranks <= budget;
