@@ -15,7 +15,7 @@ const TARGET: usize = 1;
 impl Bench<'_> {
     /// A put, a get, a put with a signal or a copy, of `count` elements.
     pub(super) fn transfer<T: Number>(&self, count: usize) -> Result<Measured, Stop> {
-        let Self { world, args, operation, queue } = *self;
+        let Self { world, args, operation, queue, .. } = *self;
         let (me, values, stream) = (world.rank().index(), self.values(), queue.stream());
         let expected = &|index| values.input::<T>(peer_of(me), index);
 
