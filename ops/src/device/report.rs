@@ -69,6 +69,12 @@ impl DeviceTeam {
         self.fail_at(error, self.status().finished_ticket.load(Relaxed) + 1)
     }
 
+    /// Fails the team at the last call that has run, whose requests may not all have gone out.
+    #[cold]
+    pub(super) fn fail_last(&self, error: Error) {
+        self.fail_at(error, self.status().finished_ticket.load(Relaxed).max(1));
+    }
+
     /// Fails the team at the call that the host is making, and stops that call's kernels.
     #[cold]
     pub(super) fn fail_now(&self, error: Error) -> Error {

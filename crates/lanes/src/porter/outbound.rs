@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use symheap_core::{Error, Rank, Remote, Request, Result, Span, Ticket};
+use symheap_core::{Error, MemoryKind, Rank, Remote, Request, Result, Span, Ticket, lock};
 
 use super::desk::Row;
 use super::mailbox::PIECE;
@@ -25,8 +25,8 @@ pub struct Outbound {
     added: usize,
     /// Our tickets of the requests that the link has, each with the link's.
     direct: VecDeque<(u64, Ticket)>,
-    /// The last byte of the last direct put, while that is among them.
-    unflushed: Option<Remote>,
+    /// Whether the link has been given a put that no read has followed.
+    has_unflushed: bool,
     /// Whether a direct put has been posted that no order follows.
     pub has_loose_puts: bool,
     pub last_direct: Option<Ticket>,
@@ -50,7 +50,7 @@ impl Outbound {
             waiting: VecDeque::new(),
             added: 0,
             direct: VecDeque::new(),
-            unflushed: None,
+            has_unflushed: false,
             has_loose_puts: false,
             last_direct: None,
             mailbox: None,
@@ -110,7 +110,7 @@ impl Outbound {
             self.completed = ticket;
             self.direct.pop_front();
         }
-        self.unflushed = self.unflushed.filter(|_| !self.direct.is_empty());
+
         let answered = self.orders.as_mut().and_then(|orders| orders.receive(porter));
         self.completed = answered.unwrap_or(self.completed);
         self.start(porter)?;
@@ -134,13 +134,19 @@ impl Outbound {
     }
 
     fn start(&mut self, porter: &Porter) -> Result<()> {
-        while let Some(&(request, is_direct)) = self.waiting.front() {
+        while let Some((request, is_direct)) = self.waiting.front_mut() {
+            // Its local memory may have been unregistered while it waited.
+            let _posting = is_direct.then(|| lock(&porter.places.at_link));
+            *is_direct &= porter.is_direct(self.peer, request);
+            let (request, is_direct) = (*request, *is_direct);
             let ticket = self.posted + 1 - self.waiting.len() as u64;
             let has_started = match is_direct {
                 true if self.orders.as_ref().is_none_or(Orders::is_empty) => {
                     self.hand_to_link(porter, request, ticket).map(|()| true)?
                 }
-                false if self.direct.is_empty() => self.order(porter, request, ticket),
+                false if self.direct.is_empty() && !self.has_unflushed => {
+                    self.order(porter, request, ticket)
+                }
                 false => self.flush_puts(porter, ticket - 1).map(|()| false)?,
                 true => false,
             };
@@ -184,7 +190,7 @@ impl Outbound {
             let request = match load.is_get {
                 true => Request::Get { from: remote, to: local },
                 false => {
-                    self.unflushed = Some(remote.plus(load.row_bytes - 1));
+                    self.has_unflushed = true;
                     Request::Put { from: local, to: remote }
                 }
             };
@@ -195,7 +201,10 @@ impl Outbound {
 
     /// A NIC acknowledges a write that has yet to reach the GPU, but lets no read overtake it.
     fn flush_puts(&mut self, porter: &Porter, ticket: u64) -> Result<()> {
-        let Some(from) = self.unflushed.take() else { return Ok(()) };
+        if !std::mem::take(&mut self.has_unflushed) {
+            return Ok(());
+        }
+        let from = Remote::in_heap(MemoryKind::Device, porter.cards[self.peer.index()].spare);
         let to = Span { address: porter.word(Row::Sink, self.peer), bytes: 1 };
         self.post_direct(porter, Request::Get { from, to }, ticket)
     }

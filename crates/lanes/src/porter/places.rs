@@ -15,6 +15,8 @@ pub struct Places {
     regions: Mutex<Regions>,
     /// Held from looking places up until the GPU has done with them.
     pub in_use: Mutex<()>,
+    /// Held from finding local memory direct until the link has the request.
+    pub at_link: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -43,8 +45,9 @@ impl Admitted {
 impl Drop for Admitted {
     fn drop(&mut self) {
         if self.places.heap.check_not_forked().is_ok() {
-            self.link.iter().for_each(|link| link.withdraw(Remote { offset: 0, ..self.key }));
             lock(&self.places.regions).by_pair.remove(&self.pair);
+            drop(lock(&self.places.at_link));
+            self.link.iter().for_each(|link| link.withdraw(Remote { offset: 0, ..self.key }));
             drop(lock(&self.places.in_use));
         }
     }
@@ -62,7 +65,12 @@ pub fn is_direct(place: Remote) -> bool {
 
 impl Places {
     pub fn new(heap: Arc<Heap>) -> Self {
-        Self { heap, regions: Mutex::default(), in_use: Mutex::default() }
+        Self {
+            heap,
+            regions: Mutex::default(),
+            in_use: Mutex::default(),
+            at_link: Mutex::default(),
+        }
     }
 
     /// Where `bytes` at `place` are, if peers may reach them all.

@@ -36,7 +36,7 @@ impl Porter {
             && choose(self.host.reach(peer), local, place) == Some(Lane::Link)
     }
 
-    fn is_direct(&self, peer: Rank, request: &DeviceRequest) -> bool {
+    pub(super) fn is_direct(&self, peer: Rank, request: &DeviceRequest) -> bool {
         match *request {
             DeviceRequest::Move(load) => {
                 let local = Span { address: load.local, bytes: load.local_reach() };
@@ -79,11 +79,16 @@ impl DeviceLanes {
     pub fn publish(&self, peer: Rank) -> Option<Ticket> {
         let (porter, op) = (self.porter(), AtomicOp::Add(0));
         let card = &porter.cards[peer.index()];
-        let is_needed = !card.is_ordered && porter.used(peer)?.has_loose_puts;
+        let outbound = porter.used(peer).filter(|_| card.is_direct && !card.is_ordered)?;
+        if !outbound.has_loose_puts {
+            // The order that follows them may be another thread's, and still on its way.
+            return Some(Ticket(outbound.posted));
+        }
+        drop(outbound);
         let to = Remote::in_heap(MemoryKind::Device, card.spare);
         let request = DeviceRequest::Atomic { to, word: Word::Eight, op, previous: None };
         // SAFETY: it uses no local memory.
-        is_needed.then(|| unsafe { self.post(peer, request) })
+        Some(unsafe { self.post(peer, request) })
     }
 
     /// The key of `local`, on this rank's GPU, if the link moves it to and from `remote` by itself.

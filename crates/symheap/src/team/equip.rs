@@ -35,6 +35,9 @@ impl Team {
 
         let make = || {
             [&near].into_iter().chain(&far).try_for_each(|shares| self.reach_words(shares))?;
+            for (&rank, &offset) in members.iter().zip(far.iter().flat_map(|it| &it.offsets)) {
+                accelerator.reach_far(rank, offset, far_areas.total, self.timeout)?;
+            }
             let (group, helpers) = (self.group().clone(), (&**accelerator, &devices.watchdog));
             // SAFETY: each member has offered such scratch, and the leases below keep ours.
             let team = unsafe {

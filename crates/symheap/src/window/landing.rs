@@ -26,11 +26,18 @@ impl Team {
     /// Orders this rank's one-sided operations: to any one member, those made or started before the
     /// fence take effect before those after it.
     ///
-    /// Raw calls on a GPU are ordered by their streams alone.
+    /// It waits for those that were started towards a far GPU. Raw calls on a GPU are ordered by
+    /// their streams alone.
     pub fn fence(&self) -> Result<()> {
-        // Links keep that order anyway.
+        // A link keeps that order anyway, but what goes to a host window would pass the porter.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        self.status()
+        self.status()?;
+        let Some(device) = self.device_if_any() else { return Ok(()) };
+        self.group().peers().filter(|&member| device.is_far(member)).try_for_each(|member| {
+            let (lanes, peer) = (device.lanes(), self.group().rank_of(member));
+            let ticket = lanes.publish(peer).or(lanes.last_ticket(peer));
+            self.land(ticket.map(|ticket| InFlight::on_device("a fence", member, ticket)))
+        })
     }
 
     /// Waits until the one-sided operations that this rank has started on the team's windows have
@@ -38,15 +45,13 @@ impl Team {
     ///
     /// For raw calls on a GPU, [`synchronize`](Self::synchronize) their stream.
     pub fn quiet(&self) -> Result<()> {
-        self.fence()?;
+        self.status()?;
         self.land_kernels()?;
+        self.fence()?;
         (0..self.size()).try_for_each(|member| {
             let (operation, peer) = ("quiet", self.group().rank_of(member));
             let on_host = |ticket| InFlight { operation, member, ticket, is_on_device: false };
-            self.land(self.lanes().last_ticket(peer).map(on_host))?;
-            let ticket =
-                self.far_lanes(member).and_then(|it| it.publish(peer).or(it.last_ticket(peer)));
-            self.land(ticket.map(|ticket| InFlight::on_device(operation, member, ticket)))
+            self.land(self.lanes().last_ticket(peer).map(on_host))
         })
     }
 

@@ -1,8 +1,9 @@
 //! Memory that both a kernel and a link reach.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use symheap_core::{Fault, MemoryKind, Result, Span, lock};
+use symheap_core::{Fault, MemoryKind, Rank, Result, Span, lock};
 use symheap_gpu::HostMapping;
 use symheap_heap::{Block, Heap};
 
@@ -35,6 +36,20 @@ impl Accelerator {
     pub fn allocate_far(&self, bytes: usize) -> Result<Block> {
         self.lanes.host().reclaim();
         self.far_heap().allocate(bytes, bytes)
+    }
+
+    /// Maps a rank's block of far memory if it shares this host, since the proxy must not wait.
+    pub fn reach_far(
+        &self,
+        rank: Rank,
+        offset: usize,
+        bytes: usize,
+        timeout: Duration,
+    ) -> Result<()> {
+        match self.far.kind {
+            MemoryKind::Host => self.lanes.host().address(rank, offset, bytes, timeout).map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// Where kernels find `span`. The first time for some host memory, this is slow.

@@ -16,11 +16,14 @@ pub struct Ring {
     taken: u64,
     /// The last get from each member that may be unanswered.
     gets: Vec<(usize, Ticket)>,
+    /// Once a request is lost, no signal may vouch for it.
+    is_broken: bool,
 }
 
 impl Ring {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self, Fault> {
-        Ok(Self { slots: gpu.pinned(SLOTS * size_of::<Slot>())?, taken: 0, gets: Vec::new() })
+        let slots = gpu.pinned(SLOTS * size_of::<Slot>())?;
+        Ok(Self { slots, taken: 0, gets: Vec::new(), is_broken: false })
     }
 
     /// Where kernels find it.
@@ -35,10 +38,16 @@ impl Ring {
             && let Some(request) = self.take()
         {
             count += 1;
+            if self.is_broken {
+                continue;
+            }
             match self.post(team, &request) {
                 // Whoever still needs that member will find that it has gone.
                 Ok(()) | Err(Error::Died { .. } | Error::Left { .. }) => {}
-                Err(error) => drop(team.fail(error)),
+                Err(error) => {
+                    self.is_broken = true;
+                    team.fail_last(error);
+                }
             }
         }
         if count > 0 {

@@ -62,6 +62,14 @@ impl Workspace {
         let Some(block) = &self.far_block else { return Ok(()) };
         let kind = block.heap().driver().memory_kind();
         let keys = Vec::from_iter(offsets.map(|[_, offset]| Remote::in_heap(kind, offset)));
+        for (member, key) in keys.iter().enumerate() {
+            team.accelerator().reach_far(
+                team.group.rank_of(member),
+                key.offset,
+                self.bytes[1],
+                timeout,
+            )?;
+        }
         let span = Span { address: block.address(), bytes: self.bytes[1] };
         // SAFETY: the span is our block of far memory.
         let memory = unsafe { team.accelerator().far_address(span) }.map_err(team.blame())?;

@@ -136,6 +136,11 @@ impl DeviceWindow {
         };
         let blocks = local_key.map_or(bytes.div_ceil(MOST_PAYLOAD).clamp(1, MOST_BLOCKS), |_| 1);
         let launched = match blocks == 1 || is_get {
+            // If the wait for an in-place put fails, its source may change. No signal must follow that.
+            true if local_key.is_some() && signal.is_some() => {
+                launch(1, Job { signal: 0, ..whole })
+                    .and_then(|()| launch(1, Job { rows: 0, ..whole }))
+            }
             true => launch(blocks, whole),
             false => launch(blocks, Job { is_last: 0, ..whole })
                 .and_then(|()| launch(1, Job { rows: 0, ..whole })),
