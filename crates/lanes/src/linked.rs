@@ -1,10 +1,10 @@
 //! The lane through a link, and what that link has yet to deliver.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use symheap_core::{Deadline, Fault, Link, Rank, Request, Ticket};
+use symheap_core::{Deadline, Fault, Link, Rank, Request, Ticket, lock};
 use symheap_heap::Heap;
 
 /// How long requests in flight get before a link is cut or closed, or the process exits.
@@ -29,12 +29,12 @@ impl Linked {
     pub unsafe fn post(&self, peer: Rank, request: Request) -> Result<Ticket, Fault> {
         // SAFETY: passed on to the caller.
         let ticket = unsafe { self.link.post(peer, request) }?;
-        self.last().entry(peer).and_modify(|last| *last = ticket.max(*last)).or_insert(ticket);
+        lock(&self.last).entry(peer).and_modify(|last| *last = ticket.max(*last)).or_insert(ticket);
         Ok(ticket)
     }
 
     pub fn last_ticket(&self, peer: Rank) -> Option<Ticket> {
-        self.last().get(&peer).copied()
+        lock(&self.last).get(&peer).copied()
     }
 
     /// Cutting a link fails every team that needs it, so a peer that is merely slow gets a moment.
@@ -46,7 +46,7 @@ impl Linked {
 
     /// Lets our last signals go out: they tell peers that we finished, or why not.
     pub fn settle(&self) {
-        let (last, deadline) = (self.last().clone(), Deadline::after(SETTLING));
+        let (last, deadline) = (lock(&self.last).clone(), Deadline::after(SETTLING));
         // Asking all first lets their answers travel side by side.
         last.iter().for_each(|(&peer, &ticket)| _ = self.link.is_complete(peer, ticket));
         for (peer, ticket) in last {
@@ -61,9 +61,5 @@ impl Linked {
                 outcome => return outcome == Ok(true),
             }
         }
-    }
-
-    fn last(&self) -> MutexGuard<'_, HashMap<Rank, Ticket>> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -25,7 +25,8 @@ pub fn gpt2_mlp() -> Command {
 
 /// Cargo tells a test nothing of its examples, and builds them only if no target was named.
 fn build(example: &str) -> PathBuf {
-    let mut build = CargoBuild::new().package(env!("CARGO_PKG_NAME")).example(example);
+    // With the whole workspace's features, so that what the tests were built from serves again.
+    let mut build = CargoBuild::new().arg("--workspace").example(example);
     // Some build scripts watch these, and would run again under the test's values.
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();

@@ -71,9 +71,9 @@ impl DeviceTeam {
     ) -> Result<Self> {
         let Accelerator { gpu, lanes, .. } = &*accelerator;
         let blame = |fault: Fault| fault.on(group.lanes().rank());
-        let address = |(member, &offset)| match spread.is_near(group.me() as u32, member as u32) {
-            true => lanes.address(group.rank_of(member), offset, areas.total, timeout),
-            false => Ok(0),
+        let address = |(member, &offset)| match spread.is_far(group.me(), member) {
+            true => Ok(0),
+            false => lanes.address(group.rank_of(member), offset, areas.total, timeout),
         };
         let scratch = offsets.iter().enumerate().map(address).collect::<Result<Vec<_>>>()?;
         let heaps: Vec<usize> =

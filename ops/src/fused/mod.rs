@@ -129,7 +129,7 @@ fn leave_link_running(group: &Group, bytes: usize) {
 }
 
 fn is_far(group: &Group, member: usize) -> bool {
-    !group.layout().spread.is_near(group.me() as u32, member as u32)
+    group.layout().spread.is_far(group.me(), member)
 }
 
 fn row_major(address: usize, dtype: DType, rows: usize, cols: usize, stride: usize) -> Matrix {

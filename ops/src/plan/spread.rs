@@ -67,6 +67,17 @@ impl Spread {
         self.homes[one as usize] == self.homes[other as usize]
     }
 
+    /// The opposite, for members that are counted as `usize`.
+    #[inline]
+    pub fn is_far(&self, one: usize, other: usize) -> bool {
+        self.homes[one] != self.homes[other]
+    }
+
+    /// The members of each domain, in the order of their first.
+    pub(crate) fn domains(&self) -> impl Iterator<Item = impl ExactSizeIterator<Item = usize>> {
+        self.domains.iter().map(|domain| domain.iter().map(|&member| member as usize))
+    }
+
     /// The largest subtree of the promised tree that has `member` and lies within its domain.
     pub(crate) fn subtree_of(&self, member: u32) -> Range<u32> {
         self.subtrees[member as usize].clone()

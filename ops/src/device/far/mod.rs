@@ -83,7 +83,7 @@ impl DeviceTeam {
     /// Whether only a link reaches `member`'s GPU.
     #[inline]
     pub fn is_far(&self, member: usize) -> bool {
-        !self.spread.is_near(self.group.me() as u32, member as u32)
+        self.spread.is_far(self.group.me(), member)
     }
 
     /// Posts the requests that kernels have left, and says whether there were any. It never calls

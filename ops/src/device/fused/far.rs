@@ -28,13 +28,8 @@ pub struct Order {
 
 impl Order {
     pub fn of(team: &DeviceTeam) -> Self {
-        let (me, mut domains) = (team.group.me(), Vec::<Vec<usize>>::new());
-        for member in 0..team.group.size() {
-            match domains.iter_mut().find(|it| team.spread.is_near(it[0] as u32, member as u32)) {
-                Some(domain) => domain.push(member),
-                None => domains.push(vec![member]),
-            }
-        }
+        let me = team.group.me();
+        let mut domains: Vec<Vec<usize>> = team.spread.domains().map(Vec::from_iter).collect();
         let home = domains.iter().take_while(|domain| !domain.contains(&me)).count();
         domains.rotate_left(home);
         let (mut members, near) = (domains.concat(), domains[0].len());
@@ -67,9 +62,7 @@ pub fn as_bytes(numbers: impl IntoIterator<Item = usize>) -> [u8; MOST_MEMBERS] 
 
 /// Whether every domain has a third of the members or more.
 pub fn has_large_domains(team: &DeviceTeam) -> bool {
-    let size = team.group.size() as u32;
-    let neighbours = |member| (0..size).filter(|&it| team.spread.is_near(member, it)).count();
-    !team.spread.has_links() || (0..size).all(|member| 3 * neighbours(member) >= size as usize)
+    team.spread.domains().all(|domain| 3 * domain.len() >= team.group.size())
 }
 
 impl Problem<'_> {
