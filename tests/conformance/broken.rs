@@ -61,11 +61,13 @@ fn a_copy_dropped_on_one_rank_fails_the_broadcast_on_all() {
 
 #[test]
 fn reading_the_wrong_block_fails_the_collectives_that_split_their_input() {
-    // The first block is never past the end of an input, whatever the counts.
+    // The first block is never past the end of an input, whatever the counts. A rank's own could
+    // overlap its output.
     let read_first_block = |plan: &mut Plan| {
         for step in plan.steps.iter_mut().filter(|_| plan.algorithm == Algorithm::Direct) {
             if let Step::Copy { from, .. } = step
                 && from.region == Region::Input
+                && from.rank as usize != own_rank()
             {
                 from.block = 0;
             }

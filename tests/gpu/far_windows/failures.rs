@@ -108,3 +108,24 @@ fn a_target_serves_until_it_drops_its_world_or_exits_but_not_in_a_fork() {
         board::wait_for("ended");
     });
 }
+
+#[test]
+fn a_fence_keeps_a_host_windows_signal_behind_a_put_to_the_gpu() {
+    Gap::Hosts.ranks("nvidia", 2).run(|world| {
+        const LEN: usize = 1 << 20;
+        let data = world.window::<u64>(LEN).unwrap();
+        let flag = world.with_memory(symheap::MemoryKind::Host).window::<u64>(1).unwrap();
+        if world.rank() == 0 {
+            let started = data.start_put(1, 0, vec![7; LEN]);
+            world.fence().unwrap();
+            flag.put(1, 0, &[1]).unwrap();
+            started.wait().unwrap();
+        } else {
+            flag.wait_until(0, Until::equal(1)).unwrap();
+            let mut last = [0];
+            data.get(1, LEN - 1, &mut last).unwrap();
+            assert_eq!(last, [7]);
+        }
+        meet(&world);
+    });
+}
