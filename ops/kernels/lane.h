@@ -15,8 +15,6 @@ namespace detail {
 constexpr u64 STAGED = ~0ull;
 constexpr u32 OFFSET_BITS = 48;
 
-constexpr u32 PROBES_IN_A_ROW = 16;
-
 // What the host gives every kernel of a collective call.
 struct Call {
     TeamState *team;
@@ -324,7 +322,6 @@ class Lane {
     template <class Take> SYMHEAP_INLINE bool receive(Take take) {
         const Head *head = (is_far() ? far_port()->heads : port()->heads) + side;
         u64 ours[HEADER_WORDS], theirs[HEADER_WORDS] = {}, compared = 0;
-        u32 comparisons = 0;
         auto has_come = [&] {
             if (load_acquire(&head->count) <= received) {
                 return false;
@@ -345,10 +342,7 @@ class Lane {
                 if (find_conflict(ours, theirs)) {
                     return HEADERS_DIFFER;
                 }
-                // Less often as time goes on, since a member that is stopped answers none.
-                bool is_due = comparisons < PROBES_IN_A_ROW || comparisons % PROBES_IN_A_ROW == 0;
-                ++comparisons;
-                if (is_far() && index == 0 && is_due) {
+                if (is_far() && index == 0) {
                     probe();
                 }
             }

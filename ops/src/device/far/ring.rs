@@ -58,8 +58,15 @@ impl Ring {
 
     /// Whether a get may yet write to this rank's memory.
     pub fn awaits_answers(&self, team: &DeviceTeam) -> bool {
-        let (group, lanes) = (&team.group, team.group.lanes());
-        self.gets.iter().any(|&(from, it)| lanes.is_complete(group.rank_of(from), it) == Ok(false))
+        team.group.peers().any(|member| self.awaits_answer(team, member))
+    }
+
+    /// A get only refreshes a copy of the member's history, so one at a time is enough.
+    fn awaits_answer(&self, team: &DeviceTeam, member: usize) -> bool {
+        let (lanes, peer) = (team.group.lanes(), team.group.rank_of(member));
+        self.gets
+            .iter()
+            .any(|&(from, it)| from == member && lanes.is_complete(peer, it) == Ok(false))
     }
 
     fn take(&mut self) -> Option<ring::Request> {
@@ -90,7 +97,9 @@ impl Ring {
             let local = Span { address: heap.base() + local.offset, bytes: request.bytes as usize };
             if request.transfer == ring::PUT {
                 post(Request::Put { from: local, to: remote })?;
-            } else if let Some(ticket) = post(Request::Get { from: remote, to: local })? {
+            } else if !self.awaits_answer(team, member)
+                && let Some(ticket) = post(Request::Get { from: remote, to: local })?
+            {
                 self.gets.retain(|&(from, _)| from != member);
                 self.gets.push((member, ticket));
             }
