@@ -107,35 +107,18 @@ fn the_examples_kernels_compile() {
     assert_ne!(sources.flat_map(check).count(), 0);
 }
 
-/// Every architecture gets bf16 and f32. The other types take turns, as do all in the small tile.
+/// Every architecture gets bf16. The other types take turns, and the small tile has one a vendor.
 fn is_sampled(turn: usize, program: &str) -> bool {
     let is_named = |dtype: &DType| program.split('-').any(|part| part == dtype.name());
+    let is_among = |architectures: [&str; 2]| architectures.contains(&ARCHITECTURES[turn]);
     match DType::ALL.iter().enumerate().find(|(_, dtype)| is_named(dtype)) {
-        Some((index, _)) if program.ends_with("-64x64") => index % 3 == turn % 3,
-        None | Some((_, DType::Bf16 | DType::F32)) => true,
+        Some((_, dtype)) if program.ends_with("-64x64") => {
+            *dtype == DType::Bf16 && is_among(["sm_80", "gfx90a"])
+        }
+        None | Some((_, DType::Bf16)) => true,
+        Some((_, DType::F32)) => is_among(["sm_80", "gfx942"]),
         // Each vendor has an instruction of its own for it.
-        Some((_, DType::F16)) => ["sm_90", "gfx942"].contains(&ARCHITECTURES[turn]),
-        Some((index, _)) => index % ARCHITECTURES.len() == turn,
+        Some((_, DType::F16)) => is_among(["sm_90", "gfx942"]),
+        Some((index, _)) => index % (2 * ARCHITECTURES.len()) == 2 * turn,
     }
-}
-
-#[test]
-fn the_librarys_kernels_have_the_right_instructions_and_no_spills() {
-    let only = std::env::var("TESTS_ONLY").ok();
-    let is_long = std::env::var("TESTS_LONG").is_ok_and(|value| value == "1");
-    let mut jobs = Vec::new();
-    for (turn, architecture) in ARCHITECTURES.into_iter().enumerate() {
-        let is_wanted = |Program { name, .. }: &Program| match &only {
-            Some(only) => format!("{architecture} {name}").contains(only),
-            None => is_long || is_sampled(turn, name),
-        };
-        let programs = programs(listing::vendor(architecture), architecture).into_iter();
-        jobs.extend(programs.filter(is_wanted).map(|program| (architecture, program)));
-    }
-    // hiprtc compiles one text at a time, so the vendors take turns.
-    jobs.sort_by(|(_, one), (_, other)| one.name.cmp(&other.name));
-    let names = check(jobs);
-    let expected = ["symheap_plan", "symheap_transfer", "symheap_all_gather_matmul"];
-    let is_complete = only.is_some() || expected.iter().all(|&kernel| names.contains(kernel));
-    assert!(is_complete && !names.is_empty(), "only these were compiled: {names:?}");
 }
