@@ -31,7 +31,8 @@ fn a_receive_that_timed_out_can_be_tried_again() {
 
 #[test]
 fn a_receive_that_timed_out_in_mid_message_loses_nothing() {
-    Ranks::new(2).run(|world| {
+    // By cross-memory attach the whole message would arrive, even from a stopped sender.
+    Ranks::new(2).env("SYMHEAP_ATTACH", "off").run(|world| {
         let message: Vec<u64> = (1..=LARGE as u64).collect();
         if world.rank() == 1 {
             // Starting the send fills the ring, and the rest must wait for the receiver.
