@@ -122,3 +122,24 @@ fn is_sampled(turn: usize, program: &str) -> bool {
         Some((index, _)) => index % (2 * ARCHITECTURES.len()) == 2 * turn,
     }
 }
+
+#[test]
+fn the_librarys_kernels_have_the_right_instructions_and_no_spills() {
+    let only = std::env::var("TESTS_ONLY").ok();
+    let is_long = std::env::var("TESTS_LONG").is_ok_and(|value| value == "1");
+    let mut jobs = Vec::new();
+    for (turn, architecture) in ARCHITECTURES.into_iter().enumerate() {
+        let is_wanted = |Program { name, .. }: &Program| match &only {
+            Some(only) => format!("{architecture} {name}").contains(only),
+            None => is_long || is_sampled(turn, name),
+        };
+        let programs = programs(listing::vendor(architecture), architecture).into_iter();
+        jobs.extend(programs.filter(is_wanted).map(|program| (architecture, program)));
+    }
+    // hiprtc compiles one text at a time, so the vendors take turns.
+    jobs.sort_by(|(_, one), (_, other)| one.name.cmp(&other.name));
+    let names = check(jobs);
+    let expected = ["symheap_plan", "symheap_transfer", "symheap_all_gather_matmul"];
+    let is_complete = only.is_some() || expected.iter().all(|&kernel| names.contains(kernel));
+    assert!(is_complete && !names.is_empty(), "only these were compiled: {names:?}");
+}
