@@ -3,6 +3,8 @@
 //! Internal: use the `symheap` crate. The header itself, `include/symheap.h`, is public API.
 
 pub mod far;
+pub mod nic;
+pub mod queue;
 pub mod ring;
 mod source;
 mod state;
