@@ -54,6 +54,7 @@ string load_or_store(Instruction& in, bool is_load) {
         in.take(string("weak volatile relaxed ") + (is_load ? "acquire" : "release"));
     const bool is_weak = order.empty() || order == "weak";
     const string scope = is_weak ? "" : order == "volatile" ? "sys" : in.need("cta gpu sys");
+    if (order == "relaxed" && scope == "sys") in.take("mmio");
     if (is_weak) in.take(is_load ? "ca cg cs lu cv" : "wb cg cs wt");
     if (is_weak && is_load) in.take("nc");
     if (order != "volatile") in.take(cache_hints);

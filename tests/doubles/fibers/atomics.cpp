@@ -53,6 +53,7 @@ void note_write(Word word) {
     // Lets a waiter act on a signal while the rest of this block stands still, which shows a
     // signal that was sent before its data.
     if (scheduler.random() % signals_between_yields == 0) sched_yield();
+    scheduler.dawdle();
 }
 
 // Calls `action` with a pointer to the unsigned type of the word's size.

@@ -60,6 +60,8 @@ extern __thread Position* position __attribute__((tls_model("initial-exec")));
 void relax();
 // For what both waits and other code do: it relaxes if repeated with no barrier between.
 void relax_if_repeated();
+// Now and then lets the block's other threads overtake this one.
+void dawdle();
 u64 nanoseconds();
 u64 cycles();
 u32 multiprocessor();

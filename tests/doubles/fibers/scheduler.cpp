@@ -30,6 +30,8 @@ constexpr u32 longest_sleep_microseconds = 500;
 // A loop that waits may hold this many barriers. More of them mean that work was done.
 constexpr u32 barriers_in_a_wait = 2;
 
+constexpr u32 chances_between_dawdles = 16;
+
 const char block_barrier[] = "__syncthreads";
 
 u64 next_seed() {
@@ -71,7 +73,7 @@ void Scheduler::run(const Module& new_module, const Kernel& new_kernel,
     kernel = &new_kernel;
     block = &new_block;
     ready_count_ = idle_rounds_ = barriers_since_idle_ = exited_ = arrived_ = votes_ = 0;
-    all_polls_idle_ = true;
+    has_idle_poll_ = has_busy_poll_ = false;
     random_ = next_seed();
 
     const u32 width = module->warp_size;
@@ -152,10 +154,10 @@ inline void Scheduler::suspend(Thread& thread) {
 
 void Scheduler::refill() {
     if (polling_.empty()) report_stuck();
-    if (all_polls_idle_) rest();
+    if (has_idle_poll_ && !has_busy_poll_) rest();
     ready_count_ = std::copy(polling_.begin(), polling_.end(), ready_) - ready_;
     polling_.clear();
-    all_polls_idle_ = true;
+    has_idle_poll_ = has_busy_poll_ = false;
 }
 
 void Scheduler::rest() {
@@ -173,9 +175,15 @@ void Scheduler::rest() {
 void Scheduler::give_way(bool is_idle) {
     Thread& thread = self();
     thread.repeated_polls = 0;
-    all_polls_idle_ &= is_idle;
+    (is_idle ? has_idle_poll_ : has_busy_poll_) = true;
     polling_.push_back(&thread);
     suspend(thread);
+}
+
+void Scheduler::dawdle() {
+    if (random() % chances_between_dawdles != 0) return;
+    polling_.push_back(&self());
+    suspend(self());
 }
 
 u32 Scheduler::sync_block(bool vote, int line) {

@@ -89,6 +89,8 @@ public:
     void meet(const Site& site, void* operands, void (*instruction)(const Warp&, u64 mask));
     // Lets the other threads run. `is_idle` if this one only waits for memory to change.
     void give_way(bool is_idle);
+    // Now and then does the same for a thread of which it is not known whether it waits.
+    void dawdle();
     void note_progress() { idle_rounds_ = 0; }
     u32 random();
 
@@ -114,7 +116,7 @@ private:
     Thread* ready_[max_threads];
     u32 ready_count_;
     std::vector<Thread*> polling_;
-    bool all_polls_idle_;
+    bool has_idle_poll_, has_busy_poll_;
     u32 idle_rounds_, barriers_since_idle_;
     u32 exited_;
     u32 arrived_, votes_, vote_result_;

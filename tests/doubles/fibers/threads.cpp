@@ -31,6 +31,8 @@ void relax_if_repeated() {
     if (std::exchange(self().may_be_waiting, true)) relax();
 }
 
+void dawdle() { self().scheduler->dawdle(); }
+
 u64 nanoseconds() {
     timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -32,7 +32,7 @@ template <int order, bool is_scope>
 inline void fence() {
     static_assert(order >= __ATOMIC_ACQUIRE && order <= __ATOMIC_SEQ_CST, "invalid fence order");
     static_assert(is_scope, "unknown synchronisation scope");
-    __atomic_thread_fence(order);
+    fibers::fence<order>();
 }
 
 constexpr bool is_scope(const char* name) {

@@ -56,6 +56,12 @@ inline T shuffled(Shuffle kind, u64 mask, T value, u32 operand, u32 width) {
 
 inline void compiler_barrier() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 
+template <int order>
+inline void fence() {
+    __atomic_thread_fence(order);
+    dawdle();
+}
+
 struct AnyPointer {
     void* address;
     template <class T>
@@ -116,8 +122,8 @@ inline int __syncthreads_and(int vote, int line = __builtin_LINE()) {
 }
 
 inline void __threadfence_block() { fibers::relax_if_repeated(); }
-inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
-inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence() { fibers::fence<__ATOMIC_SEQ_CST>(); }
+inline void __threadfence_system() { fibers::fence<__ATOMIC_SEQ_CST>(); }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
@@ -148,6 +154,13 @@ inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+    unsigned result = 0;
+    for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    return result;
+}
 
 #define FIBERS_MIN_MAX(T)                            \
     inline T min(T x, T y) { return y < x ? y : x; } \

@@ -21,7 +21,7 @@ inline long long clock64() {
 }
 
 [[noreturn]] inline void __trap() { fibers::trap(); }
-inline void __musa_fence_rel() { __atomic_thread_fence(__ATOMIC_RELEASE); }
+inline void __musa_fence_rel() { fibers::fence<__ATOMIC_RELEASE>(); }
 inline void __musa_membar_cta() { __threadfence_block(); }
 inline void __threadfence_system_noflush() { __threadfence_system(); }
 

@@ -44,7 +44,7 @@ inline void store(char* address, T value) {
     __builtin_memcpy(address, &value, sizeof value);
 }
 
-inline void fence() { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
+inline void fence() { fibers::fence<__ATOMIC_ACQ_REL>(); }
 
 // Conversions give a canonical NaN, with every bit set but the sign.
 inline u64 f16_from_f32(u64 bits) {

@@ -61,6 +61,21 @@ KERNEL(order_varies) {
     if (blockIdx.x == 3) require(own[16] != own[17] || own[17] != own[18] || own[18] != own[19]);
 }
 
+KERNEL(threads_overtake_after_an_update) {
+    volatile u32* count = own + blockIdx.x;
+    const u32 ticket = atomicAdd(own + blockIdx.x, 1u);
+    require(__syncthreads_or(*count != ticket + 1));
+}
+
+KERNEL(threads_overtake_after_a_fence) {
+    volatile u32* latest = own + blockIdx.x;
+    *latest = threadIdx.x;
+    __threadfence_system();
+    require(__syncthreads_or(*latest != threadIdx.x));
+}
+
+KERNEL(bytes_are_permuted) { require(__byte_perm(0x33221100, 0x77665544, 0x0527) == 0x00552277); }
+
 KERNEL(votes_and_shuffles) {
     require(__syncthreads_or(threadIdx.x == 77) && !__syncthreads_or(0));
     require(__syncthreads_and(1) && !__syncthreads_and(threadIdx.x != 77));
