@@ -116,15 +116,18 @@ SYMHEAP_INLINE void give_up(const Call &call, u64 sequence, Cause cause, u32 mem
     });
 }
 
-// One thread's request for a far member. False if the team has failed.
-SYMHEAP_INLINE bool send(const Call &call, const Request &request) {
-    Cause cause = post(call.team, call.timeout, request);
+// Whether a wait within the call has ended well. If not, this fails the team over `member`.
+SYMHEAP_INLINE bool has_ended_well(const Call &call, Cause cause, u32 member) {
     if (cause != NONE) {
         u64 header[HEADER_WORDS] = {0, call.signature[0], call.signature[1], call.signature[2]};
-        u64 sequence = load_relaxed(&call.team->sequence) + 1;
-        give_up(call, sequence, cause, request.member, header, header);
+        give_up(call, load_relaxed(&call.team->sequence) + 1, cause, member, header, header);
     }
     return cause == NONE;
+}
+
+// One thread's request for a far member. False if the team has failed.
+SYMHEAP_INLINE bool send(const Call &call, const Request &request) {
+    return has_ended_well(call, post(call.team, call.timeout, call.ticket, request), request.member);
 }
 
 // One thread's wait for another block of its own kernel. False if the team has failed. Whoever
@@ -133,11 +136,7 @@ template <class IsReady> SYMHEAP_INLINE bool wait_locally(const Call &call, IsRe
     Cause cause = spin(2 * call.timeout, is_ready, [&] {
         return load_relaxed(&call.team->has_failed) != 0 ? STOPPED : NONE;
     });
-    if (cause != NONE) {
-        u64 header[HEADER_WORDS] = {0, call.signature[0], call.signature[1], call.signature[2]};
-        give_up(call, load_relaxed(&call.team->sequence) + 1, cause, call.me, header, header);
-    }
-    return cause == NONE;
+    return has_ended_well(call, cause, call.me);
 }
 
 // All threads of a block, of MOST_MEMBERS or more, call each method. One that returns false does so
@@ -239,6 +238,10 @@ class Lane {
             port()->sent = sent;
             port()->received = received;
             port()->side = side;
+            if (is_far()) {
+                Cause cause = settle(call.team, call.timeout, call.ticket, threadIdx.x, index);
+                has_ended_well(call, cause, threadIdx.x);
+            }
         }
         order_block();
         TeamState *team = call.team;
@@ -288,7 +291,7 @@ class Lane {
         const TeamState *team = call.team;
         u64 ours = team->far_keys[call.me] + ((const char *)head->words - team->far);
         u64 theirs = team->far_keys[threadIdx.x] + far_port_at(call.me) + side * sizeof(Head);
-        send(call, {threadIdx.x, bytes == 0 ? NO_TRANSFER : PUT, SET, 0, ours, theirs + sizeof(u64),
+        send(call, {threadIdx.x, bytes == 0 ? NO_TRANSFER : PUT, SET, u16(index), ours, theirs + sizeof(u64),
                     bytes, theirs, sent, 0});
     }
 

@@ -118,6 +118,14 @@ class Errand {
         since = 0;
     }
 
+    // Once the block has done its part.
+    SYMHEAP_INLINE void close() {
+        if (Cause cause = is_far() ? settle(group.team, group.timeout, NO_TICKET, message.peer(), blockIdx.x)
+                                   : NONE) {
+            give_up(cause);
+        }
+    }
+
     bool has_failed = false;
 
   private:
@@ -161,22 +169,23 @@ class Errand {
 
     SYMHEAP_INLINE void tell_far_peer() {
         u32 peer = message.peer();
+        u16 channel = u16(blockIdx.x);
         u64 ours = group.team->far_keys[group.me], theirs = group.team->far_keys[peer];
         u64 tray = theirs + far_ring_at(group.me), slot = own()->posted % SLOTS;
         if (!message.is_send()) {
             u64 credit = tray + sizeof(Tray::labels);
-            return send({peer, NO_TRANSFER, SET, 0, 0, 0, 0, credit, ++own()->taken, 0});
+            return send({peer, NO_TRANSFER, SET, channel, 0, 0, 0, credit, ++own()->taken, 0});
         }
-        send({peer, PUT, NO_CHANGE, 0, ours + far_slot_at(peer, SLOTS + slot),
+        send({peer, PUT, NO_CHANGE, channel, ours + far_slot_at(peer, SLOTS + slot),
               theirs + far_slot_at(group.me, slot), part_bytes(), 0, 0, 0});
         u64 fields = (char *)&fill(&far_ring()->outgoing[slot])->bytes - group.team->far;
         u64 count = tray + slot * sizeof(Label);
-        send({peer, PUT, SET, 0, ours + fields, count + sizeof(u64), sizeof(Label) - sizeof(u64),
+        send({peer, PUT, SET, channel, ours + fields, count + sizeof(u64), sizeof(Label) - sizeof(u64),
               count, ++own()->posted, 0});
     }
 
     SYMHEAP_INLINE void send(const Request &request) {
-        if (Cause cause = has_failed ? NONE : post(group.team, group.timeout, request)) {
+        if (Cause cause = has_failed ? NONE : post(group.team, group.timeout, NO_TICKET, request)) {
             give_up(cause);
         }
     }
@@ -269,6 +278,9 @@ extern "C" __global__ void __launch_bounds__(symheap::detail::THREADS)
             }
         }
         if (worst == DONE || worst == FAILED) {
+            if (worst == DONE && mine < count) {
+                errand.close();
+            }
             return;
         }
         bool has_moved = mine < count && states[mine] == READY;

@@ -1,5 +1,5 @@
 // The one-sided operations that the host queues. It has checked their arguments.
-#include "symheap.h"
+#include "target.h"
 
 using namespace symheap;
 using namespace symheap::detail;
@@ -124,16 +124,6 @@ SYMHEAP_INLINE void move_pieces(const FarTransfer &job, const far::Signal &signa
     }
 }
 
-// After a failure the work is left undone. The kernel that gave up may not have said so yet, and
-// the host must not take this one's end for success.
-SYMHEAP_INLINE bool reports_failure(const TeamView &team) {
-    bool has_failed = team.has_failed();
-    if (has_failed) {
-        store_release(&team.state->status->is_failing, u64(1));
-    }
-    return has_failed;
-}
-
 extern "C" __global__ void __launch_bounds__(256) symheap_far_transfer(FarTransfer job) {
     Update how = job.adds != 0 ? Update::ADD : Update::SET;
     how = job.is_last && job.signal != 0 ? how : Update::NONE;
@@ -152,25 +142,6 @@ extern "C" __global__ void __launch_bounds__(256) symheap_far_transfer(FarTransf
         reports_failure(job.team);
     }
 }
-
-// An element of a window, and where the value that it held goes, unless that is null.
-struct Target {
-    TeamView team;
-    // Null on a far member, where it has a key.
-    void *word;
-    u64 key;
-    void *result;
-    u32 bytes;
-    u32 member;
-
-    SYMHEAP_INLINE void deliver(u64 value) const {
-        if (result != nullptr && bytes == 4) {
-            *(u32 *)result = u32(value);
-        } else if (result != nullptr) {
-            *(u64 *)result = value;
-        }
-    }
-};
 
 SYMHEAP_INLINE u64 change_fenced(void *word, u64 bytes, Update how, u64 value, u64 expected) {
     fence_system();

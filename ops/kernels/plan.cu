@@ -283,7 +283,7 @@ class Run {
         if (is_meant && shared.parcels[member].bytes != 0) {
             Parcel parcel = shared.parcels[member];
             const u64 *keys = call.call.team->far_keys;
-            send(call.call, {member, PUT, NO_CHANGE, 0, keys[me] + box_at(member, BOXES + parcel.box),
+            send(call.call, {member, PUT, NO_CHANGE, u16(blockIdx.x), keys[me] + box_at(member, BOXES + parcel.box),
                              keys[member] + box_at(me, parcel.box), parcel.bytes, 0, 0, 0});
             shared.parcels[member].bytes = 0;
         }

@@ -21,10 +21,13 @@
 //             a member was killed. A call fails if it names no member or no element, or needs an
 //             atomic that the two GPUs lack. Either fails the team, which from then on sends no
 //             signals. The host's `synchronize` and `status` give the error, with the ranks.
-// Far members A member whose GPU is not mapped is reached through threads of the two hosts. All
-//             calls work, from any memory, but `peer` is null. A put may still be on its way when
-//             the kernel ends, until a `quiet` or `barrier`, or the host's `synchronize`.
-//             Signals and atomics take one small block on the member's GPU: leave room for it.
+// Far members A member whose GPU is not mapped is reached over a link. All calls work, from any
+//             memory, but `peer` is null. A put may still be on its way when the kernel ends, until
+//             a `quiet` or `barrier`, or the host's `synchronize`.
+//             With IBGDA the calling threads drive the NIC, which then makes all of the team's
+//             atomics. They are not atomic against your own atomics on `data` or `peer`.
+//             Otherwise threads of the two hosts do the work, and signals and atomics take one
+//             small block on the member's GPU: leave room for it.
 // Progress    A block that waits keeps its place on the GPU. Launch no more blocks that wait for
 //             each other, here or on another rank, than fit at once.
 //

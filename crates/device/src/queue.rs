@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::MOST_MEMBERS;
+
 /// The bytes of a slot in the ring, and of an entry among the completions.
 pub const WORK_BYTES: usize = 64;
 pub const COMPLETION_BYTES: usize = 64;
@@ -49,4 +51,39 @@ pub struct Extent {
     pub end: usize,
     pub local_key: u32,
     pub remote_key: u32,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(128))]
+pub struct Queue {
+    pub site: Site,
+    pub marks: usize,
+    pub reserved: u64,
+    pub progress: u64,
+    pub demands: u64,
+    pub turn: u64,
+    pub met: u64,
+    pub rung: u64,
+    pub doorbells: u64,
+    pub flushed: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct HeapKeys {
+    pub start: usize,
+    pub extents: usize,
+    pub count: usize,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct NicState {
+    pub queues: usize,
+    pub channels: u32,
+    pub is_unordered: u32,
+    pub answers_are_big_endian: u32,
+    pub cursor: u32,
+    pub heap: usize,
+    pub scratch_keys: [u64; MOST_MEMBERS],
 }

@@ -26,13 +26,13 @@ pub struct Request {
     pub member: u32,
     pub transfer: u8,
     pub change: u8,
-    pub unused: u16,
+    pub channel: u16,
     pub local: u64,
     pub remote: u64,
     pub bytes: u64,
     pub word: u64,
     pub value: u64,
-    pub spare: u64,
+    pub keys: u64,
 }
 
 #[repr(C, align(64))]

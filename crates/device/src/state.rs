@@ -57,6 +57,14 @@ pub struct Report {
     pub late: [u64; MOST_MEMBERS / 64],
 }
 
+/// `Status::is_gone`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    Present,
+    Left,
+    Ended,
+}
+
 #[repr(C)]
 pub struct Status {
     pub stop_from: AtomicU64,
@@ -67,6 +75,7 @@ pub struct Status {
     pub cause: AtomicU64,
     /// A [`Report`].
     pub report: [AtomicU64; size_of::<Report>() / size_of::<u64>()],
+    pub complaints: [AtomicU32; MOST_MEMBERS],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -94,6 +103,7 @@ pub struct TeamState {
     pub payloads: usize,
     pub accesses_taken: u64,
     pub accesses_quiet: u64,
+    pub nic: usize,
 }
 
 pub type History = [[u64; 8]; 64];
@@ -102,4 +112,5 @@ pub type History = [[u64; 8]; 64];
 pub struct FarState {
     pub history: History,
     pub barriers: [u64; MOST_MEMBERS],
+    pub sink: u64,
 }

@@ -15,6 +15,7 @@ pub const ACCESS: usize = 3;
 #[repr(C)]
 pub struct TeamView {
     pub state: usize,
+    pub nic: usize,
     pub timeout: u64,
     pub me: u32,
     pub size: u32,
@@ -25,9 +26,10 @@ pub struct TeamView {
 #[repr(C, align(16))]
 pub struct Peer {
     pub address: usize,
-    pub has_atomics: u64,
+    pub has_atomics: u32,
+    pub extent_count: u32,
     pub key: u64,
-    pub unused: u64,
+    pub extents: usize,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

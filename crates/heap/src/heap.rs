@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use bytemuck::Pod;
 use symheap_bootstrap::ForkGuard;
 use symheap_core::{Chunk, Driver, Error, Fault, Handle, Link, Rank, Remote, Result, Span};
 
@@ -170,6 +171,25 @@ impl Heap {
         Ok(block)
     }
 
+    /// A block at any offset that is all zero, and lies within one chunk.
+    pub fn allocate_whole(self: &Arc<Self>, bytes: usize) -> Result<Block> {
+        let mut lowest = 0;
+        loop {
+            let mut block = self.claim(bytes, lowest)?;
+            if block.seam().is_none() {
+                block.back(bytes)?;
+            }
+            // Another thread may have made the heap grow meanwhile.
+            let Some(seam) = block.seam() else { return Ok(block) };
+            lowest = seam;
+        }
+    }
+
+    /// How many chunks the heap can come to have.
+    pub fn most_chunks(&self) -> usize {
+        self.limit.div_ceil(GROWTH)
+    }
+
     /// Keeps every block that overlaps `span` from ever being reused or lent as a slice.
     pub fn quarantine(&self, span: Span) {
         if let Some(offset) = self.offset_of(span.address).filter(|_| span.bytes > 0) {
@@ -283,6 +303,33 @@ impl Block {
         let state = self.heap.state();
         let mut ends = state.chunks.iter().map(|(range, _)| range.end);
         ends.find(|&end| end >= self.range.end).unwrap_or(0)
+    }
+
+    /// Where a chunk ends within the block.
+    fn seam(&self) -> Option<usize> {
+        let is_within = |end: &usize| (self.range.start + 1..self.range.end).contains(end);
+        self.heap.state().chunks.iter().map(|(range, _)| range.end).find(is_within)
+    }
+
+    /// Copies `values` to `offset` of a backed block that is not lent as a slice.
+    pub fn write<T: Pod>(&self, offset: usize, values: &[T]) -> Result<()> {
+        let (to, bytes) = (self.within(offset, size_of_val(values)), size_of_val(values));
+        // SAFETY: both sides have that many bytes.
+        unsafe { self.heap.driver().copy(values.as_ptr() as usize, to, bytes) }
+            .map_err(|fault| fault.on(self.heap.rank))
+    }
+
+    /// Fills `values` from `offset` of a backed block.
+    pub fn read<T: Pod>(&self, offset: usize, values: &mut [T]) -> Result<()> {
+        let (from, bytes) = (self.within(offset, size_of_val(values)), size_of_val(values));
+        // SAFETY: both sides have that many bytes, and any bytes are a `T`.
+        unsafe { self.heap.driver().copy(from, values.as_mut_ptr() as usize, bytes) }
+            .map_err(|fault| fault.on(self.heap.rank))
+    }
+
+    fn within(&self, offset: usize, bytes: usize) -> usize {
+        assert!(offset + bytes <= self.range.len() && self.range.end <= self.heap.backed());
+        self.address() + offset
     }
 
     /// Gives up on the block, because a stalled peer may still write to it.

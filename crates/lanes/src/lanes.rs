@@ -23,6 +23,10 @@ use crate::{Attach, Lane, Reach, choose, mapped, word_at};
 /// A process breaks its connections a moment before it counts as dead, or its last words arrive.
 const DEATH_LAG: Duration = Duration::from_millis(50);
 
+/// What a rank sent over a link may arrive a moment after its process has ended, and the news of
+/// its end a moment after an error that it causes.
+pub const LINK_LAG: Duration = Duration::from_millis(100);
+
 /// What a rank tells the others at start-up.
 #[derive(Serialize, Deserialize)]
 pub struct Card {

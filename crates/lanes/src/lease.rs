@@ -16,6 +16,8 @@ const WORD: usize = size_of::<u64>();
 
 /// One member's block and words, before the members have agreed to share them.
 pub struct Terms {
+    /// Before the block, which it may write.
+    kept: Option<Box<dyn Send + Sync>>,
     block: Block,
     words: Block,
     members: usize,
@@ -24,7 +26,13 @@ pub struct Terms {
 impl Terms {
     /// Prepares to share `block` among `members` ranks.
     pub fn new(lanes: &Lanes, block: Block, members: usize) -> Result<Self> {
-        Ok(Self { block, words: lanes.allocate(members * WORD, members * WORD)?, members })
+        let words = lanes.allocate(members * WORD, members * WORD)?;
+        Ok(Self { kept: None, block, words, members })
+    }
+
+    /// Keeps `resource` for as long as a member may use the block.
+    pub fn keep(&mut self, resource: Box<dyn Send + Sync>) {
+        self.kept = Some(resource);
     }
 
     /// The block to be shared.

@@ -17,7 +17,7 @@ pub use attach::{Attach, Loan};
 pub use choice::{Lane, Reach, choose};
 pub use device::{DeviceCard, DeviceLanes};
 pub use external::{Entry, Offered};
-pub use lanes::{Card, Fate, Lanes};
+pub use lanes::{Card, Fate, LINK_LAG, Lanes};
 pub use lease::{Lease, Terms};
 pub use mapped::{perform, word_at};
 pub use porter::{Admitted, Chore, DeviceRequest, GpuDirect, Hands, Load, PorterCard};

@@ -17,6 +17,7 @@ constexpr u32 MOST_FLAGS = SYMHEAP_MOST_FLAGS;
 struct Routes {
     u64 memory;                  // our part of far memory: the far members' flags, then the slots
     u64 keys[MOST_MEMBERS];      // of each member's part
+    u64 nic_keys[MOST_MEMBERS];  // the `Request::keys` for it
     Depot *depots[MOST_MEMBERS]; // null for a far member
     u8 members[MOST_MEMBERS];    // domain after domain, from ours on
     u8 ends[MOST_MEMBERS];       // of each domain there
@@ -56,9 +57,9 @@ class Link {
         const u64 ours = routes().keys[job_.me], theirs = routes().keys[member];
         const u64 start = u64(round) * job_.link.strip_rows * pitch;
         const u64 word = theirs + flag(job_.me, round) * sizeof(u64);
-        detail::send(call_, {member, pitch == 0 ? NO_TRANSFER : PUT, SET, 0,
+        detail::send(call_, {member, pitch == 0 ? NO_TRANSFER : PUT, SET, u16(round),
                              ours + slot_at(from) + start, theirs + slot_at(job_.me) + start,
-                             rows * pitch, word, stamp(), 0});
+                             rows * pitch, word, stamp(), routes().nic_keys[member]});
     }
 
     // Tells a near member that it can read a strip of `origin`'s.

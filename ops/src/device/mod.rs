@@ -11,6 +11,7 @@ mod fused;
 mod loaded;
 mod lower;
 mod messages;
+mod nic;
 mod order;
 mod programs;
 mod regions;
@@ -25,6 +26,7 @@ pub use areas::DeviceAreas;
 pub use far::{Far, FarAreas, FarMemory};
 pub use fused::Problem;
 pub use messages::{MOST_MESSAGES, Parcel};
+pub use nic::{Keys, NicCounts, Trial, Wiring};
 pub use programs::{Program, programs};
 pub use regions::{Registration, RowSet};
 pub use session::{DeviceSession, Launching};
@@ -32,3 +34,8 @@ pub use staging::{Access, Area, Staging};
 pub use team::{Accelerator, DeviceTeam};
 pub use watchdog::{Watchdog, Watched};
 pub use window::{Cell, Condition, DeviceWindow, Errand, Signal, Transfer};
+
+/// A kernel's argument, as a launch takes it.
+fn argument<T>(value: &T) -> *const std::ffi::c_void {
+    std::ptr::from_ref(value).cast()
+}

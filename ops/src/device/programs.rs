@@ -9,7 +9,7 @@ macro_rules! headers {
     };
 }
 
-const HEADERS: &[(&str, &str)] = headers!["element.h", "lane.h", "reduce.h", "tree.h"];
+const HEADERS: &[(&str, &str)] = headers!["element.h", "lane.h", "reduce.h", "target.h", "tree.h"];
 
 /// One module of kernels.
 #[derive(Clone, Debug)]
@@ -39,6 +39,11 @@ impl Program {
         Self::new("one-sided", include_str!("../../kernels/one_sided.cu"), &[])
     }
 
+    /// The kernels that hand the host's operations to a NIC.
+    pub fn nic() -> Self {
+        Self::new("nic", include_str!("../../kernels/nic.cu"), &[])
+    }
+
     /// The plan kernel. That of any type serves the collectives that only copy.
     pub fn plan(dtype: DType) -> Self {
         let kernel = include_str!("../../kernels/plan.cu");
@@ -49,6 +54,6 @@ impl Program {
 /// Every program that the library may compile for an architecture.
 pub fn programs(vendor: Vendor, architecture: &str) -> Vec<Program> {
     let plans = DType::ALL.iter().map(|&dtype| Program::plan(dtype)).chain([Program::messages()]);
-    let plans = plans.chain([Program::one_sided()]);
+    let plans = plans.chain([Program::one_sided(), Program::nic()]);
     plans.chain(super::fused::programs(vendor, architecture)).collect()
 }

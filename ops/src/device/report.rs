@@ -95,12 +95,13 @@ impl DeviceTeam {
     /// It never calls the driver.
     pub(super) fn exchange_news(&self) {
         let status = self.status();
-        for (member, was_killed) in self.group.absentees() {
-            status.is_gone[member].store(1, Release);
+        for (member, absence, was_killed) in self.group.absentees() {
             if was_killed {
                 status.killed.store(member as u64 + 1, Release);
             }
+            status.is_gone[member].fetch_max(absence as u32, Release);
         }
+        self.nic().inspect(|nic| nic.hear_complaints(self));
         self.verdict();
         if let Some(ticket) = self.group.first_failed_call() {
             status.stop_from.store(ticket, Release);

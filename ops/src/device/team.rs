@@ -87,12 +87,7 @@ impl DeviceTeam {
             ..TeamState::zeroed()
         };
         state.scratch[..scratch.len()].copy_from_slice(&scratch);
-        if let Some(far) = &far {
-            (state.ring, state.far) = (far.slots, far.address);
-            (state.accesses, state.payloads) = (far.access_ring, far.address + far.areas.payloads);
-            (state.probes_at, state.far_ports_at) = (far.areas.probes, far.areas.ports);
-            state.far_keys.iter_mut().zip(&far.keys).for_each(|(packed, key)| *packed = key.pack());
-        }
+        far.iter().for_each(|far| far.describe(&mut state));
         // SAFETY: our scratch starts with the state, and has the table; nobody uses it yet.
         unsafe {
             gpu.copy(&raw const state as usize, own, size_of::<TeamState>()).map_err(blame)?;

@@ -158,6 +158,8 @@ impl Drop for Watched {
         if team.lanes().heap().check_not_forked().is_err() {
             return std::mem::forget(session);
         }
+        // A kernel's last signals may be in a queue that this process takes with it.
+        let _ = team.nic().map(|nic| nic.quiet(team, None));
         lock(&self.ward.inspected).teams.retain(|other| !Arc::ptr_eq(other, team));
         // The kernels of a failed team end without any peer's help, and the process may exit next.
         let deadline = Deadline::after(TIME_TO_STOP);

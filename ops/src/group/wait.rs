@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use symheap_core::{Error, Rank, Result};
-use symheap_lanes::Fate;
+use symheap_device::Absence;
+use symheap_lanes::{Fate, LINK_LAG};
 
 use super::Group;
 
@@ -18,9 +19,6 @@ const YIELD_FOR: Duration = Duration::from_millis(1);
 const NAPS_PER_WAIT: u32 = 8;
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
-
-/// What a rank sent over a link may arrive a moment after its process has ended.
-const LINK_LAG: Duration = Duration::from_millis(100);
 
 fn nap(waited: Duration) -> Duration {
     (waited / NAPS_PER_WAIT).clamp(SHORTEST_NAP, LONGEST_NAP)
@@ -115,15 +113,15 @@ impl Group {
     }
 
     /// The members that have left or ended, and whether each was killed.
-    pub(crate) fn absentees(&self) -> impl Iterator<Item = (usize, bool)> {
+    pub(crate) fn absentees(&self) -> impl Iterator<Item = (usize, Absence, bool)> {
         // A kernel may wait for any member. One that a link cannot reach shows as ended.
         let _ = self.watch(Awaited::Anyone);
         let has_left = |&member: &usize| self.lease.farewell_of(member).is_some();
         let ended = self.lanes.ended().filter_map(move |(rank, fate)| {
             let member = self.members.iter().position(|member| member.rank == rank)?;
-            Some((member, fate == Fate::Killed && !has_left(&member)))
+            Some((member, Absence::Ended, fate == Fate::Killed && !has_left(&member)))
         });
-        self.peers().filter(has_left).map(|member| (member, false)).chain(ended)
+        self.peers().filter(has_left).map(|member| (member, Absence::Left, false)).chain(ended)
     }
 
     /// Gives up the core for a moment that suits the time `waited`, and says whether `is_ready`.

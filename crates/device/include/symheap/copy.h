@@ -17,6 +17,12 @@ struct alignas(16) Vector {
 #endif
 };
 
+// The widest unsigned type that an `alignment` allows.
+template <u64 alignment> struct Unsigned { using Type = u64; };
+template <> struct Unsigned<4> { using Type = u32; };
+template <> struct Unsigned<2> { using Type = u16; };
+template <> struct Unsigned<1> { using Type = u8; };
+
 // All of a thread's loads come before its stores, so that several cross the fabric at once.
 template <class Unit, u32 IN_FLIGHT = 4>
 SYMHEAP_INLINE void copy_units(Unit *to, const Unit *from, u64 count, u64 thread, u64 threads) {

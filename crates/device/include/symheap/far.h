@@ -1,5 +1,4 @@
-// One-sided operations towards *far* members, which only a link reaches. The public header calls
-// `put`, `get`, `update`, `quiet`, `arrive` and `arrivals`, and knows nothing else of how they go.
+// One-sided operations towards *far* members, which only a link reaches, through threads of the hosts.
 //
 // They go through a ring in pinned memory, with payloads in far memory. It is not the ring of the
 // collectives, which would then wait behind operations that need the target's driver.
@@ -19,9 +18,6 @@ constexpr u64 MOST_PAYLOAD = 64 * SLOT_BYTES;
 
 // `Access::local`, for rows that are packed in the payload.
 constexpr u64 IN_PAYLOAD = ~0ull;
-
-// From FETCH_ADD on they are answered. QUIET is once all earlier accesses have taken effect.
-enum class Update : u8 { NONE, SET, ADD, FETCH_ADD, SWAP, COMPARE_SWAP, QUIET };
 
 // A transfer of rows, and then an update of a word of the same member. Places are packed keys.
 struct Access {
@@ -208,7 +204,7 @@ SYMHEAP_INLINE void arrive(const TeamView &team, u32 member, u64 number) {
     u64 offset = u64(arrivals(team) + team.me) - u64(team.state->far);
     u64 word = team.state->far_keys[member] + offset;
     Request request = {member, NO_TRANSFER, SET, 0, 0, 0, 0, word, number, 0};
-    if (Cause cause = post(team.state, team.timeout, request)) {
+    if (Cause cause = post(team.state, team.timeout, NO_TICKET, request)) {
         team.give_up(cause, member, [](Report &report) { report.waiter = BARRIER; });
     }
 }

@@ -44,6 +44,9 @@ struct Report {
     u64 late[MOST_MEMBERS / 64];
 };
 
+// `Status::is_gone`: a member has left the team, or its world has ended too.
+enum Absence : u32 { PRESENT, LEFT, ENDED };
+
 // In pinned host memory.
 struct Status {
     // The host writes these three. Work with this ticket or a later one is to stop, unless it is 0.
@@ -51,15 +54,18 @@ struct Status {
     // One more than a member that was killed.
     u64 killed;
     u32 is_gone[MOST_MEMBERS];
-    // Kernels write these four. The cause is stored after its report.
+    // Kernels write the rest. The cause is stored after its report.
     u64 finished_ticket;
     u64 is_failing;
     u64 cause;
     Report report;
+    // By member: see `Queue::complaint`.
+    u32 complaints[MOST_MEMBERS];
 };
 
 struct Slot;
 struct AccessRing;
+struct NicState;
 
 // The last calls' headers, each with a checksum.
 using History = u64[HISTORY][8];
@@ -69,6 +75,8 @@ struct FarState {
     History history;
     // As in `TeamState`, for far members.
     u64 barriers[MOST_MEMBERS];
+    // What NICs read and write when only the access matters.
+    u64 sink;
 };
 
 // At the start of a team's scratch on the device.
@@ -104,6 +112,8 @@ struct TeamState {
     char *payloads;
     u64 accesses_taken;
     u64 accesses_quiet;
+    // Null unless kernels drive the NIC. Then there are no rings, and the keys are addresses.
+    NicState *nic;
 
     SYMHEAP_INLINE bool is_far(u32 member) const { return scratch[member] == nullptr; }
     SYMHEAP_INLINE TeamState *of(u32 member) const { return (TeamState *)scratch[member]; }
@@ -132,17 +142,10 @@ SYMHEAP_INLINE void fail(TeamState *team, Cause cause, u64 sequence, Describe de
     fence_system();
 }
 
-// Why work with `ticket` should stop waiting for `member` in call `sequence`, if it should.
-SYMHEAP_INLINE Cause reason_to_stop(TeamState *team, u32 member, u64 ticket, u64 sequence) {
+// Whether the team has failed, as far as work with `ticket` is concerned.
+SYMHEAP_INLINE bool is_stopped(const TeamState *team, u64 ticket) {
     u64 stop_from = load_relaxed(&team->status->stop_from);
-    if (load_relaxed(&team->has_failed) != 0 || (stop_from != 0 && stop_from <= ticket)) {
-        return STOPPED;
-    }
-    u64 failed_at = load_relaxed(&team->failed_at[member]);
-    if (failed_at != 0 && failed_at <= sequence) {
-        return PEER_FAILED;
-    }
-    return load_acquire(&team->status->is_gone[member]) != 0 ? PEER_GONE : NONE;
+    return load_relaxed(&team->has_failed) != 0 || (stop_from != 0 && stop_from <= ticket);
 }
 
 // How long a thread has waited.
@@ -160,6 +163,8 @@ class Patience {
         Cause cause = look();
         return cause == NONE && now - start >= timeout ? TIMED_OUT : cause;
     }
+
+    SYMHEAP_INLINE bool is_about_to_look() const { return (spins + 1) % SPINS_PER_LOOK == 0; }
 
   private:
     // A look crosses the PCI bus, so it comes only after some hundreds of microseconds.

@@ -3,7 +3,7 @@
 #define SYMHEAP_TEAM_H
 
 #include "far.h"
-#include "view.h"
+#include "nic_access.h"
 
 namespace symheap {
 
@@ -21,14 +21,19 @@ class Team {
 
     // The scope's operations and writes so far take effect before its later ones. An operation on a
     // far member is only ordered before later ones on the same member: for more, use `quiet`.
-    template <class Scope> SYMHEAP_INLINE void fence(Scope) const {
+    template <class Scope> SYMHEAP_INLINE void fence(Scope scope) const {
         Scope::order();
         detail::fence_system();
+        // Queues pass each other, and within one a put passes an atomic.
+        if (view.nic != nullptr) {
+            quiet_far(scope);
+        }
     }
 
     // Returns when the scope's operations and writes so far have taken effect, for every rank.
     template <class Scope> SYMHEAP_INLINE void quiet(Scope scope) const {
-        fence(scope);
+        Scope::order();
+        detail::fence_system();
         quiet_far(scope);
         Scope::sync();
     }
@@ -75,11 +80,12 @@ class Team {
     template <class T> friend class Window;
 
     // Says whether any member is far.
-    template <class Scope> SYMHEAP_INLINE bool quiet_far(Scope) const {
-        if (view.state->far == nullptr) {
+    template <class Scope> SYMHEAP_INLINE bool quiet_far(Scope scope) const {
+        if (view.nic != nullptr) {
+            detail::nic::quiet(scope, view);
+        } else if (view.state->far == nullptr) {
             return false;
-        }
-        if (Scope::index() == 0) {
+        } else if (Scope::index() == 0) {
             detail::far::quiet(view);
         }
         Scope::order();

@@ -2,8 +2,7 @@
 #ifndef SYMHEAP_VIEW_H
 #define SYMHEAP_VIEW_H
 
-#include "scope.h"
-#include "state.h"
+#include "nic.h"
 
 namespace symheap {
 namespace detail {
@@ -11,8 +10,14 @@ namespace detail {
 // `Report::waiter`.
 enum Waiter : u32 { COLLECTIVE, WAIT_UNTIL, BARRIER, ACCESS };
 
+// A change to a word. From FETCH_ADD on they are answered. QUIET is once all earlier accesses have
+// taken effect.
+enum class Update : u8 { NONE, SET, ADD, FETCH_ADD, SWAP, COMPARE_SWAP, QUIET };
+
 struct TeamView {
     TeamState *state;
+    // As in the state, where it would cost the mapped path a load.
+    NicState *nic;
     u64 timeout;
     u32 me;
     u32 size;
@@ -67,7 +72,8 @@ struct TeamView {
     template <class IsAwaited>
     SYMHEAP_INLINE Cause look(bool needs_all, IsAwaited is_awaited, u32 &culprit) const {
         const Status *status = state->status;
-        if (has_failed() || load_relaxed(&status->stop_from) != 0) {
+        nic::inspect(state);
+        if (is_stopped(state, NO_TICKET)) {
             return STOPPED;
         }
         if (u64 killed = load_acquire(&status->killed)) {

@@ -44,18 +44,18 @@ SYMHEAP_INLINE Word change(Word *word, Update how, Word value, Word expected) {
 
 // A row of a window's table.
 struct alignas(16) Peer {
-    // Null for a far member, which has a packed key.
+    // Null for a far member.
     char *address;
-    u64 has_atomics;
+    u32 has_atomics;
+    u32 extent_count;
+    // A far member's packed key. If kernels drive the NIC: any member's own address, and its extents.
     u64 key;
-    u64 unused;
-};
+    const Extent *extents;
 
-// The widest unsigned type that an `alignment` allows.
-template <u64 alignment> struct Unsigned { using Type = u64; };
-template <> struct Unsigned<4> { using Type = u32; };
-template <> struct Unsigned<2> { using Type = u16; };
-template <> struct Unsigned<1> { using Type = u8; };
+    SYMHEAP_INLINE nic::Remote remote(u32 member, u64 offset) const {
+        return {member, key + offset, {extents, extent_count}};
+    }
+};
 
 } // namespace detail
 
@@ -119,13 +119,15 @@ template <class T> class Window {
     // Copies `count` elements to a member, from `index` on. On return `source` may be changed.
     template <class Scope>
     SYMHEAP_INLINE bool put(Scope scope, u32 to, u64 index, const T *source, u64 count) const {
-        if (!holds(to, index, count)) {
-            return false;
-        }
-        if (is_far(to)) {
-            return count == 0 || put_far(scope, to, index, source, count, {});
-        }
-        return move(scope, at(to, index), source, count);
+        return send(scope, to, index, source, count, false);
+    }
+
+    // A put that may be held back until the block's next other operation that goes to that member
+    // over the link, or a `fence`, `quiet` or `barrier`. A burst of them shares a NIC's doorbells.
+    template <class Scope>
+    SYMHEAP_INLINE bool put_deferred(Scope scope, u32 to, u64 index, const T *source,
+                                     u64 count) const {
+        return send(scope, to, index, source, count, true);
     }
 
     // Copies `count` elements of a member, from `index` on. On return they are in `target`.
@@ -133,6 +135,10 @@ template <class T> class Window {
     SYMHEAP_INLINE bool get(Scope scope, u32 from, u64 index, T *target, u64 count) const {
         if (!holds(from, index, count)) {
             return false;
+        }
+        if (is_far(from) && has_nic()) {
+            return detail::nic::get<Word>(scope, owner.view, remote(from, index), (char *)target,
+                                          count * sizeof(T));
         }
         if (is_far(from)) {
             return detail::far::get<Word>(scope, owner.view, from, key(from, index), (char *)target,
@@ -213,6 +219,13 @@ template <class T> class Window {
         return peers[member].key + index * sizeof(T);
     }
 
+    // Then the NIC makes all atomics, since its own are not atomic against a GPU's.
+    SYMHEAP_INLINE bool has_nic() const { return owner.view.nic != nullptr; }
+
+    SYMHEAP_INLINE detail::nic::Remote remote(u32 member, u64 index) const {
+        return peers[member].remote(member, index * sizeof(T));
+    }
+
     SYMHEAP_INLINE bool holds(u32 member, u64 index, u64 count) const {
         if (member < owner.size() && index <= size() && count <= size() - index) {
             return true;
@@ -247,10 +260,32 @@ template <class T> class Window {
     }
 
     template <class Scope>
-    SYMHEAP_INLINE bool put_far(Scope scope, u32 to, u64 index, const T *source, u64 count,
-                                const detail::far::Signal &signal) const {
+    SYMHEAP_INLINE bool send(Scope scope, u32 to, u64 index, const T *source, u64 count,
+                             bool is_deferred) const {
+        if (!holds(to, index, count)) {
+            return false;
+        }
+        if (!is_far(to)) {
+            return move(scope, at(to, index), source, count);
+        }
+        return count == 0 || (has_nic() ? put_by_nic(scope, to, index, source, count, {}, is_deferred)
+                                        : put_by_host(scope, to, index, source, count, {}));
+    }
+
+    template <class Scope>
+    SYMHEAP_INLINE bool put_by_host(Scope scope, u32 to, u64 index, const T *source, u64 count,
+                                    const detail::far::Signal &signal) const {
         return detail::far::put<Word>(scope, owner.view, to, key(to, index), (const char *)source,
                                       count * sizeof(T), signal);
+    }
+
+    template <class Scope>
+    SYMHEAP_INLINE bool put_by_nic(Scope scope, u32 to, u64 index, const T *source, u64 count,
+                                   const detail::nic::Signal &signal, bool is_deferred) const {
+        detail::Extents keys = detail::nic::keys_of_source(
+            scope, owner.view, u64(source), count * sizeof(T), remote(owner.rank(), 0), bytes);
+        return detail::nic::put<Word>(scope, owner.view, remote(to, index), (const char *)source,
+                                      count * sizeof(T), keys, signal, is_deferred);
     }
 
     template <class Scope>
@@ -258,6 +293,13 @@ template <class T> class Window {
                             Word expected) const {
         if (!holds(member, index, 1) || !allows_atomics(member)) {
             return 0;
+        }
+        if (has_nic()) {
+            bool is_first = Scope::index() == 0;
+            return T(Scope::share(is_first ? detail::nic::update(owner.view, member,
+                                                                 remote(member, index).keyed(),
+                                                                 sizeof(T), how, value, expected)
+                                           : 0));
         }
         if (is_far(member)) {
             return T(detail::far::update(scope, owner.view, member, key(member, index), sizeof(T),
@@ -314,20 +356,28 @@ SYMHEAP_INLINE bool Window<T>::put_signal(Scope scope, u32 to, u64 index, const 
         (signal.adds && !signal.words.allows_atomics(to))) {
         return false;
     }
-    if (signal.words.is_far(to)) {
-        detail::Update how = signal.adds ? detail::Update::ADD : detail::Update::SET;
-        u64 word = signal.words.key(to, signal.index);
-        return put_far(scope, to, index, source, count, {how, word, signal.value});
+    if (!is_far(to)) {
+        // Loaded beside the data, so that the signal does not wait for them.
+        u64 *word = signal.words.at(to, signal.index);
+        bool is_well = Scope::index() == 0 && !owner.has_failed();
+        copy<Scope>(at(to, index), source, count);
+        Scope::order();
+        if (!signal.adds || !has_nic()) {
+            if (is_well) {
+                detail::signal(word, signal.value, signal.adds);
+            }
+            return Scope::share(is_well) != 0;
+        }
+        detail::fence_system();
+        count = 0;
     }
-    // Loaded beside the data, so that the signal does not wait for them.
-    u64 *word = signal.words.at(to, signal.index);
-    bool is_well = Scope::index() == 0 && !owner.has_failed();
-    copy<Scope>(at(to, index), source, count);
-    Scope::order();
-    if (is_well) {
-        detail::signal(word, signal.value, signal.adds);
+    detail::Update how = signal.adds ? detail::Update::ADD : detail::Update::SET;
+    if (has_nic()) {
+        detail::Keyed word = signal.words.remote(to, signal.index).keyed();
+        return put_by_nic(scope, to, index, source, count, {how, word, signal.value}, false);
     }
-    return Scope::share(is_well) != 0;
+    u64 word = signal.words.key(to, signal.index);
+    return put_by_host(scope, to, index, source, count, {how, word, signal.value});
 }
 
 } // namespace symheap

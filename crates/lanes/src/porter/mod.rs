@@ -146,6 +146,11 @@ impl DeviceLanes {
         unsafe { self.porter().places.admit(self.host.heap().link(), span, segments) }
     }
 
+    /// Whether all ranks' running kernels see a NIC's writes in order.
+    pub fn all_order_remote_writes(&self) -> bool {
+        self.porter().cards.iter().all(|card| card.is_ordered)
+    }
+
     /// Where `bytes` at `place` of this rank's GPU are, if they are in its heap or admitted.
     pub fn own_address(&self, place: Remote, bytes: usize) -> Option<usize> {
         self.porter().places.address(place, bytes)

@@ -9,11 +9,9 @@ use super::desk::Row;
 use super::mailbox::PIECE;
 use super::orders::{self, Orders};
 use super::{DeviceRequest, Porter};
+use crate::LINK_LAG;
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
-
-/// What a rank sent over a link may arrive a moment after its process has ended.
-const LINK_LAG: Duration = Duration::from_millis(100);
 
 /// The link and the peer's porter each keep their own order. So a request starts only when none is
 /// on the other way.

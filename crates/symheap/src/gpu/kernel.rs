@@ -58,7 +58,7 @@ impl Team {
     /// The team for a kernel that includes [`symheap.h`](device_header), whose waits then have this
     /// handle's timeout. It is valid while the team lives.
     pub fn kernel_argument(&self) -> Result<TeamArgument> {
-        self.device().map(|device| TeamArgument(device.view(self.timeout())))
+        self.device().map(|device| TeamArgument(device.lend_view(self.timeout())))
     }
 }
 

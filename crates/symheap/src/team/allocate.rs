@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use symheap_core::{DType, Error, MemoryKind, Remote, Result};
+use symheap_core::{DType, Error, MemoryKind, Remote, Result, Span};
 use symheap_heap::Block;
 use symheap_lanes::{Lease, Terms};
-use symheap_ops::device::{DeviceTeam, DeviceWindow};
+use symheap_ops::device::{DeviceTeam, DeviceWindow, Keys};
 use symheap_ops::{Kind, Session};
 
 use super::Team;
@@ -70,12 +70,15 @@ impl Team {
         let (offers, terms) = (self.agree(session, Kind::Allocate, offered)?, terms?);
         let members = self.members().into_iter().zip(offers.iter().map(|offer| offer[0] as usize));
 
+        let place = Remote::in_heap(MemoryKind::Device, terms.block().offset());
+        let nic_keys = self.gather_keys(session, place, terms.block().span())?;
+
         let reach_words = |(rank, words)| terms.reach(self.lanes(), rank, words, self.timeout);
         let on_device = self.reach(terms.block()).and_then(|addresses| {
             members.clone().try_for_each(reach_words)?;
             let device = self.device_if_used()?;
-            let key = |_| Remote::in_heap(MemoryKind::Device, terms.block().offset()).pack();
-            device.map(|device| self.device_window(device, (&addresses, key), bytes)).transpose()
+            let places = (&addresses[..], |_| place.pack());
+            device.map(|device| self.device_window(device, places, (bytes, nic_keys))).transpose()
         });
         let outcome = on_device.as_ref().map(|_| [0; 3]).map_err(Error::clone);
         if let Err(error) = self.agree(session, Kind::Allocate, outcome) {
@@ -99,11 +102,26 @@ impl Team {
         &self,
         device: &Arc<DeviceTeam>,
         places: (&[usize], impl Fn(usize) -> u64),
-        bytes: usize,
+        (bytes, nic_keys): (usize, Vec<Keys>),
     ) -> Result<DeviceWindow> {
         let locations = self.context().topology.locations();
         let gpus = self.members().into_iter().filter_map(|rank| locations[rank.index()].device());
-        DeviceWindow::new(device, gpus.map(DeviceInfo::uuid), places, bytes)
+        DeviceWindow::new(device, gpus.map(DeviceInfo::uuid), places, (bytes, nic_keys))
+    }
+
+    /// If this handle's kernels drive the NIC, each member's keys. We have `place` at `span`.
+    pub(super) fn gather_keys(
+        &self,
+        session: &mut Session,
+        place: Remote,
+        span: Span,
+    ) -> Result<Vec<Keys>> {
+        let device = self.device_if_used()?;
+        let Some(keys) = device.and_then(|it| it.nic_keys(place, span)) else {
+            return Ok(Vec::new());
+        };
+        let cards = self.gather_cards(session, keys.map(|keys| keys.to_words()))?;
+        Ok(cards.iter().map(|card| Keys::from_words(card)).collect())
     }
 
     /// Drops an allocation, and checks that every member drops the same one.
@@ -184,6 +202,7 @@ impl Team {
     /// each is, or 0 if only a link reaches it.
     fn reach(&self, block: &Block) -> Result<Vec<usize>> {
         let (offset, bytes, device) = (block.offset(), block.span().bytes, self.device_if_used()?);
+        device.map_or(Ok(()), |device| device.follow_heap())?;
         let address = |(member, rank)| match device {
             Some(device) if device.is_far(member) => Ok(0),
             Some(device) => device.lanes().address(rank, offset, bytes, self.timeout),

@@ -67,6 +67,13 @@ impl Team {
         self.group().failure().cloned().map_or(Ok(()), Err)
     }
 
+    /// The doorbells and completions of this rank's kernels so far, if they drive the NIC.
+    #[doc(hidden)]
+    pub fn nic_counts(&self) -> Result<Option<[u64; 2]>> {
+        let counts = self.device_if_any().map(|device| device.nic_counts()).transpose()?;
+        Ok(counts.flatten().map(|counts| [counts.doorbells, counts.completions]))
+    }
+
     /// The team on its GPUs, or why it has none.
     #[inline]
     pub(crate) fn device(&self) -> Result<&Arc<DeviceTeam>> {

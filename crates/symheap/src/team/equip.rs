@@ -5,7 +5,9 @@ use std::sync::Arc;
 use symheap_core::{Error, Result};
 use symheap_heap::Block;
 use symheap_lanes::{Lease, Terms};
-use symheap_ops::device::{DeviceAreas, DeviceSession, DeviceTeam, Far, FarAreas};
+use symheap_ops::device::{
+    Accelerator, DeviceAreas, DeviceSession, DeviceTeam, Far, FarAreas, Wiring,
+};
 use symheap_ops::{Kind, Session};
 
 use super::Team;
@@ -29,9 +31,11 @@ impl Team {
         let blocks = if spread.has_links() { blocks.min(FarAreas::MOST_LANES) } else { blocks };
         let (session, areas) = (&mut self.turn()?.session, DeviceAreas::new(members.len(), blocks));
         let near = self.offer(session, accelerator.lanes.allocate(areas.total, areas.cleared))?;
-        let far_areas = FarAreas::new(members.len(), &areas);
+        let far_areas = FarAreas::new(members.len(), &areas, accelerator.far.driven().is_some());
         let far = spread.has_links().then(|| accelerator.allocate_far(far_areas.total));
-        let far = far.map(|block| self.offer(session, block)).transpose()?;
+        let mut far = far.map(|block| self.offer(session, block)).transpose()?;
+        let wired = far.as_mut().map(|far| self.wire(session, accelerator, &mut far.terms));
+        let wired = wired.transpose()?.flatten();
 
         let make = || {
             [&near].into_iter().chain(&far).try_for_each(|shares| self.reach_words(shares))?;
@@ -39,10 +43,13 @@ impl Team {
                 accelerator.reach_far(rank, offset, far_areas.total, self.timeout)?;
             }
             let (group, helpers) = (self.group().clone(), (&**accelerator, &devices.watchdog));
+            let connect = |(wiring, cards): (Wiring, Vec<_>)| {
+                wiring.connect(accelerator, (&cards, group.me()), self.options().first_count)
+            };
+            let own = (group.me(), wired.map(connect).transpose()?);
             // SAFETY: each member has offered such scratch, and the leases below keep ours.
             let team = unsafe {
-                let far =
-                    far.as_ref().map(|it| Far::new(helpers, (far_areas, &it.offsets), group.me()));
+                let far = far.as_ref().map(|it| Far::new(helpers, (far_areas, &it.offsets), own));
                 let far = far.transpose().map_err(|fault| fault.on(self.lanes().rank()))?;
                 let near = (areas, &near.offsets[..]);
                 DeviceTeam::new(group, accelerator.clone(), near, (spread, far), self.timeout)
@@ -78,6 +85,23 @@ impl Team {
             self.agree(session, Kind::Allocate, terms.as_ref().map(offer).map_err(Error::clone))?;
         let (offsets, words) = offers.iter().map(|it| (it[0] as usize, it[1] as usize)).unzip();
         Ok(Shares { terms: terms?, offsets, words })
+    }
+
+    /// If kernels drive the NIC: the queue pairs that go with a far `scratch`, and each member's card.
+    fn wire(
+        &self,
+        session: &mut Session,
+        accelerator: &Accelerator,
+        scratch: &mut Terms,
+    ) -> Result<Option<(Wiring, Vec<Vec<u64>>)>> {
+        let Some(wiring) = accelerator.wire(&self.members(), scratch.block()) else {
+            return Ok(None);
+        };
+        let card = wiring.as_ref().map(Wiring::card).map_err(Error::clone);
+        let (cards, wiring) = (self.gather_cards(session, card)?, wiring?);
+        // A member that has left the team still answers for its windows.
+        scratch.keep(Box::new(wiring.queues()));
+        Ok(Some((wiring, cards)))
     }
 
     fn reach_words(&self, Shares { terms, words, .. }: &Shares) -> Result<()> {

@@ -136,6 +136,11 @@ impl Team {
 
     /// The name of the link between the members, or `"mapped"` if they need none.
     pub fn link(&self) -> &'static str {
+        if let Ok(Some(device)) = self.device_if_used()
+            && device.nic().is_some()
+        {
+            return "ibgda";
+        }
         self.lanes().link_name().filter(|_| !self.group().layout().all_mapped).unwrap_or("mapped")
     }
 

@@ -139,6 +139,8 @@ impl Team {
             self.gather_entries(session, exported.as_ref().map_or(&[], |it| &it.entries))?;
 
         let (admitted, keys) = self.admit(session, device, own)?;
+        let nic_keys = admitted.as_ref().map(|it| self.gather_keys(session, it.key(), own));
+        let nic_keys = nic_keys.transpose()?.unwrap_or_default();
 
         let (mut addresses, mut mappings) = (vec![0; self.size()], Vec::new());
         addresses[self.group().me()] = own.address;
@@ -154,7 +156,10 @@ impl Team {
         let mapped = peers.try_for_each(|peer| map(peer).map(|mapping| mappings.push(mapping)));
         let made = mapped.and_then(|()| {
             let places = (&addresses[..], |member: usize| keys[member][0]);
-            Ok((self.device_window(device, places, own.bytes)?, device.fill_row(&addresses)?))
+            Ok((
+                self.device_window(device, places, (own.bytes, nic_keys))?,
+                device.fill_row(&addresses)?,
+            ))
         });
         self.agree(session, Kind::Allocate, made.as_ref().map(|_| [0; 3]).map_err(Error::clone))?;
 

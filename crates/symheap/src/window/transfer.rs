@@ -28,8 +28,11 @@ impl<'a> Signal<'a> {
 
     fn on_device(self, member: usize) -> Option<device::Signal> {
         let Self { window, index, value, adds } = self;
-        let words = window.backing.device.as_ref()?.place(member);
-        Some(device::Signal { place: words + index * size_of::<u64>(), value, adds })
+        Some(window.backing.device.as_ref()?.signal(
+            (member, index * size_of::<u64>()),
+            value,
+            adds,
+        ))
     }
 }
 

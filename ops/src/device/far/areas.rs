@@ -42,8 +42,8 @@ impl FarAreas {
     /// More blocks than this cannot fill a link any better, and each costs pinned memory.
     pub const MOST_LANES: usize = 16;
 
-    /// The layout that goes with `near`, for `size` members.
-    pub fn new(size: usize, near: &DeviceAreas) -> Self {
+    /// The layout that goes with `near`, for `size` members. A NIC's queues have payloads of their own.
+    pub fn new(size: usize, near: &DeviceAreas, has_nic: bool) -> Self {
         let (pairs, box_bytes) = (near.lanes * size, share(near.stage_bytes, size));
         let mut end = size_of::<FarState>().next_multiple_of(GRAIN);
         let mut take = |bytes: usize| {
@@ -59,7 +59,7 @@ impl FarAreas {
             boxes: take(pairs * 2 * BOXES * box_bytes),
             box_bytes,
             slots: take(pairs * 2 * SLOTS * near.slot_bytes),
-            payloads: take(PAYLOADS),
+            payloads: take(if has_nic { 0 } else { PAYLOADS }),
             total: take(0),
         }
     }

@@ -7,19 +7,19 @@ use symheap_core::{Result, lock};
 use symheap_device::{ACCESS, WAITERS};
 use symheap_lanes::Lease;
 
-use super::Far;
+use super::Rings;
 use crate::device::DeviceTeam;
 use crate::group::{Awaited, Wait};
 
 impl DeviceTeam {
-    /// `None` unless kernels can have made one-sided operations towards far members.
-    fn far_with_windows(&self) -> Option<&Far> {
-        self.far.as_ref().filter(|_| self.carrier.get().is_some())
+    /// `None` unless kernels can have left one-sided operations in a ring.
+    fn rings_with_windows(&self) -> Option<&Rings> {
+        self.rings().filter(|_| self.carrier.get().is_some())
     }
 
     /// Passes on the one-sided operations that kernels have left, and says whether any moved.
     pub(crate) fn forward_accesses(&self) -> bool {
-        self.far_with_windows().is_some_and(|far| lock(&far.accesses).forward(self))
+        self.rings_with_windows().is_some_and(|rings| lock(&rings.accesses).forward(self))
     }
 
     /// Says that a kernel which makes some has been queued.
@@ -31,21 +31,24 @@ impl DeviceTeam {
     /// Waits until the one-sided operations that kernels have made so far have taken effect. If
     /// they cannot, the team fails, and they touch this rank's memory no more.
     pub fn land(&self, timeout: Duration) -> Result<()> {
-        let Some(far) = self.far_with_windows() else { return Ok(()) };
-        let mark = lock(&far.accesses).mark();
+        if let Some(nic) = self.nic() {
+            return nic.quiet(self, Some(timeout));
+        }
+        let Some(rings) = self.rings_with_windows() else { return Ok(()) };
+        let mark = lock(&rings.accesses).mark();
         let awaited = || {
             self.forward_accesses();
-            lock(&far.accesses).awaited(mark, self.group.me())
+            lock(&rings.accesses).awaited(mark, self.group.me())
         };
         while let Some(member) = awaited() {
             let wait = Wait { operation: WAITERS[ACCESS], awaited: Awaited::Link(member), timeout };
             self.group.wait(wait, || Ok(awaited() != Some(member))).map_err(|error| {
                 let error = self.fail(error);
-                self.recall_accesses(far);
+                self.recall_accesses(rings);
                 error
             })?;
         }
-        self.release_leases(far);
+        self.release_leases(rings);
         Ok(())
     }
 
@@ -53,31 +56,35 @@ impl DeviceTeam {
     /// the member could have reused its memory by the time that they arrive.
     pub fn let_go(&self, lease: Lease) {
         let is_ours = self.lanes().heap().check_not_forked().is_ok();
-        let Some(far) = self.far.as_ref().filter(|_| is_ours) else { return };
+        if let Some(nic) = self.nic().filter(|_| is_ours) {
+            let has_landed = nic.quiet(self, None).is_ok() && self.group.failure().is_none();
+            return if has_landed { self.release(lease) } else { lease.forfeit() };
+        }
+        let Some(rings) = self.rings().filter(|_| is_ours) else { return };
         self.forward_accesses();
-        let mark = lock(&far.accesses).mark();
-        lock(&far.leases).push((mark, lease));
-        self.release_leases(far);
+        let mark = lock(&rings.accesses).mark();
+        lock(&rings.leases).push((mark, lease));
+        self.release_leases(rings);
     }
 
     /// For the team's end. What is on its way gets a moment, as it does when a link is closed.
     pub(super) fn give_up_accesses(&self) {
-        let Some(far) = self.far_with_windows() else { return };
+        let Some(rings) = self.rings_with_windows() else { return };
         self.forward_accesses();
-        self.recall_accesses(far);
-        std::mem::take(&mut *lock(&far.leases)).into_iter().for_each(|(_, it)| self.release(it));
+        self.recall_accesses(rings);
+        std::mem::take(&mut *lock(&rings.leases)).into_iter().for_each(|(_, it)| self.release(it));
     }
 
-    fn recall_accesses(&self, far: &Far) {
-        let unfinished = lock(&far.accesses).close();
+    fn recall_accesses(&self, rings: &Rings) {
+        let unfinished = lock(&rings.accesses).close();
         for (member, ticket) in unfinished {
             self.lanes().recall(self.group.rank_of(member), ticket);
         }
     }
 
-    fn release_leases(&self, far: &Far) {
-        let has_landed = |mark| lock(&far.accesses).awaited(mark, self.group.me()).is_none();
-        let landed: Vec<_> = lock(&far.leases).extract_if(.., |it| has_landed(it.0)).collect();
+    fn release_leases(&self, rings: &Rings) {
+        let has_landed = |mark| lock(&rings.accesses).awaited(mark, self.group.me()).is_none();
+        let landed: Vec<_> = lock(&rings.leases).extract_if(.., |it| has_landed(it.0)).collect();
         landed.into_iter().for_each(|(_, lease)| self.release(lease));
     }
 

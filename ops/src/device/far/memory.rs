@@ -4,14 +4,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use symheap_core::{Fault, MemoryKind, Rank, Result, Span, lock};
-use symheap_gpu::HostMapping;
+use symheap_device::nic::Nic;
+use symheap_gpu::{Gpu, HostMapping};
 use symheap_heap::{Block, Heap};
+use symheap_lanes::DeviceLanes;
 
 use crate::device::Accelerator;
+use crate::device::nic::Driven;
 
 /// The heap that far memory is taken from, and the parts of it that have been mapped for the GPU.
 pub struct FarMemory {
     kind: MemoryKind,
+    driven: Option<Arc<Driven>>,
     /// Unmapping would wait for every kernel of the GPU, so these last as long as the world.
     mappings: Mutex<Vec<(Span, HostMapping)>>,
 }
@@ -19,7 +23,18 @@ pub struct FarMemory {
 impl FarMemory {
     /// The heap of `kind`, which is the same on all ranks.
     pub fn new(kind: MemoryKind) -> Self {
-        Self { kind, mappings: Mutex::default() }
+        Self { kind, driven: None, mappings: Mutex::default() }
+    }
+
+    /// The GPU's heap, which kernels have `nic` read and write. The lanes have their porter.
+    pub fn driven_by(gpu: &Arc<Gpu>, lanes: &DeviceLanes, nic: Arc<dyn Nic>) -> Result<Self> {
+        let driven = Some(Arc::new(Driven::new(gpu, lanes, nic)?));
+        Ok(Self { driven, ..Self::new(MemoryKind::Device) })
+    }
+
+    /// `None` unless kernels drive the NIC.
+    pub fn driven(&self) -> Option<&Arc<Driven>> {
+        self.driven.as_ref()
     }
 }
 
@@ -32,10 +47,13 @@ impl Accelerator {
         }
     }
 
-    /// A block of far memory, at any offset. It is all zero.
+    /// A block of far memory, at any offset. It is all zero, and a NIC has one key for it.
     pub fn allocate_far(&self, bytes: usize) -> Result<Block> {
         self.lanes.host().reclaim();
-        self.far_heap().allocate(bytes, bytes)
+        match self.far.driven {
+            Some(_) => self.far_heap().allocate_whole(bytes),
+            None => self.far_heap().allocate(bytes, bytes),
+        }
     }
 
     /// Maps a rank's block of far memory if it shares this host, since the proxy must not wait.

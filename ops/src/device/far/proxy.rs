@@ -1,4 +1,4 @@
-//! The thread that reads a world's rings.
+//! The thread that reads a world's rings, or its doorbell records.
 //!
 //! A call into the driver can be held up by the very kernel that waits for a request to go out. So
 //! this thread makes none, and shares no lock with one that does.
@@ -65,9 +65,9 @@ impl Proxy {
             .clone())
     }
 
-    /// Reads the team's ring from now on, if it has one.
+    /// Serves the team from now on, if it needs that.
     pub fn add(&self, team: &Arc<DeviceTeam>) {
-        lock(&self.beat.teams).extend(team.far.as_ref().map(|_| team.clone()));
+        lock(&self.beat.teams).extend(team.proxy().map(|_| team.clone()));
     }
 
     /// For a team whose kernels have ended.
@@ -107,7 +107,7 @@ impl Beat {
                 |team: &Arc<DeviceTeam>| team.is_running() && !team.group.layout().crowded;
             let is_awake = lull < AWAKE_AFTER_REQUEST
                 || (lull < AWAKE_FOR_CALL && teams.iter().any(is_expected));
-            match teams.first().map(|team| team.group.lanes()) {
+            match teams.first().filter(|team| team.nic().is_none()).map(|team| team.group.lanes()) {
                 Some(lanes) if is_awake => lanes.progress(Duration::ZERO),
                 Some(lanes) if was_awake => lanes.hand_over(),
                 _ => {}

@@ -8,10 +8,10 @@ use symheap_core::{Fault, Result};
 use symheap_gpu::{Blas, Event, Gpu, OwnedStream, Stream};
 
 use super::has_link_per_peer;
-use super::kernels::argument;
 use super::parameters::Job;
 use super::queued::Queued;
 use super::schedule::{Action, Errand};
+use crate::device::argument;
 use crate::device::session::KernelCall;
 
 /// HIP has four hardware queues, and the caller's stream takes one.

@@ -1,7 +1,5 @@
 //! The module of one type and one tile: its text, and its kernels once loaded.
 
-use std::ffi::c_void;
-
 use symheap_core::{DType, Result};
 use symheap_gpu::{Grid, Kernel, Vendor};
 
@@ -133,8 +131,4 @@ impl Kernels {
         let blocks = bytes.div_ceil(self.tile.threads * 128).clamp(1, most);
         Grid { blocks, threads: self.tile.threads, shared_bytes: 0 }
     }
-}
-
-pub fn argument<T>(value: &T) -> *const c_void {
-    std::ptr::from_ref(value).cast()
 }

@@ -3,9 +3,9 @@
 use symheap_core::Result;
 
 use super::has_link_per_peer;
-use super::kernels::argument;
 use super::parameters::{Job, MOST_BANDS, MOST_PRODUCTS, Matrix};
 use super::queued::Queued;
+use crate::device::argument;
 use crate::device::session::KernelCall;
 
 /// A strip of a shard is worth its ticket and its flag from the first, and holds up the tiles that

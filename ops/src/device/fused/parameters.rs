@@ -64,6 +64,7 @@ pub struct RowCopy {
 pub struct Routes {
     pub memory: usize,
     pub keys: [u64; MOST_MEMBERS],
+    pub nic_keys: [u64; MOST_MEMBERS],
     pub depots: [usize; MOST_MEMBERS],
     pub members: [u8; MOST_MEMBERS],
     pub ends: [u8; MOST_MEMBERS],

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use symheap_core::{Driver, Remote, Result, Span};
+use symheap_core::{Remote, Result, Span};
 use symheap_heap::Block;
 
 use super::Problem;
 use super::far::Order;
-use super::parameters::{BOARD_BYTES, DEPOT_BYTES, Routes};
-use crate::device::{DeviceSession, DeviceTeam};
+use super::parameters::{BOARD_BYTES, DEPOT_BYTES};
+use crate::device::nic::TeamNic;
+use crate::device::{DeviceSession, DeviceTeam, Keys};
 use crate::mailbox::{Announcement, Mailbox};
 use crate::plan::Algorithm;
 
@@ -44,10 +45,18 @@ impl Workspace {
         Ok(Self { team, block, far_block, bytes, data, order, is_captured })
     }
 
-    /// Takes the offsets of each member's two blocks.
+    /// What the members' NICs know our part of far memory by, if kernels drive them.
+    fn nic_keys(&self) -> Result<Option<Keys>> {
+        let keys = |(nic, block): (&TeamNic, _)| nic.driven.keys_of_block(block);
+        self.team.nic().zip(self.far_block.as_ref()).map(keys).transpose()
+    }
+
+    /// Takes the offsets of each member's two blocks, and its `Routes::keys` and `nic_keys` if kernels
+    /// drive the NIC.
     fn reach(
         &mut self,
         offsets: impl Iterator<Item = [usize; 2]> + Clone,
+        nic_keys: &[[u64; 2]],
         timeout: Duration,
     ) -> Result<()> {
         let (team, front) = (&self.team, front(&self.order));
@@ -73,10 +82,11 @@ impl Workspace {
         let span = Span { address: block.address(), bytes: self.bytes[1] };
         // SAFETY: the span is our block of far memory.
         let memory = unsafe { team.accelerator().far_address(span) }.map_err(team.blame())?;
-        let routes = self.order.routes(memory, &keys, &from(BOARD_BYTES));
-        // SAFETY: our depot starts with the routes, and no kernel has been given it.
-        unsafe { team.gpu().copy(&raw const routes as usize, self.depot(), size_of::<Routes>()) }
-            .map_err(team.blame())
+        let mut routes = self.order.routes(memory, &keys, &from(BOARD_BYTES));
+        for (member, &[address, keys]) in nic_keys.iter().enumerate() {
+            (routes.keys[member], routes.nic_keys[member]) = (address, keys);
+        }
+        self.block.write(BOARD_BYTES, &[routes])
     }
 
     pub fn board(&self) -> usize {
@@ -150,11 +160,18 @@ impl DeviceSession {
         });
         let is_captured = last.is_some_and(|last| last.is_captured.load(Relaxed));
         let mut workspace = Workspace::allocate(self.team.clone(), bytes)?;
+        let mut nic_keys = Vec::new();
+        if let Some(own) = workspace.nic_keys()? {
+            let towards = |&[address, key]: &Announcement| [address, own.towards(key as u32)];
+            let ours = [own.at(0).address as u64, own.at(0).key.into()];
+            let learn = |all: &[Announcement]| Ok(all.iter().map(towards).collect());
+            nic_keys = meet_on_host(mailbox, (problem, algorithm), ours, learn)?;
+        }
         let far_offset = workspace.far_block.as_ref().map_or(0, Block::offset);
         let ours = [workspace.block.offset() << 1 | usize::from(is_captured), far_offset];
         let learn = |all: &[Announcement]| {
             let offsets = all.iter().map(|&[near, far]| [near as usize >> 1, far as usize]);
-            workspace.reach(offsets, problem.sharding.timeout)?;
+            workspace.reach(offsets, &nic_keys, problem.sharding.timeout)?;
             Ok(all.iter().any(|&[near, _]| near & 1 != 0))
         };
         let ours = ours.map(|word| word as u64);

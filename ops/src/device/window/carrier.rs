@@ -38,7 +38,8 @@ impl Carrier {
         let (gpu, program) = (team.gpu(), Program::one_sided());
         // A GPU that is mapped but not seen is across a fabric, and those all have atomics.
         let has_atomics = |(member, uuid)| {
-            Ok(team.is_far(member) || gpu.peer_access(uuid)?.is_none_or(|access| access.atomics))
+            let is_linked = team.is_far(member) || team.nic().is_some();
+            Ok(is_linked || gpu.peer_access(uuid)?.is_none_or(|access| access.atomics))
         };
         if team.far.is_some() {
             let serve = team.kernel(&program, "symheap_serve")?;

@@ -7,9 +7,8 @@ use symheap_device::far::{IN_PAYLOAD, MOST_PAYLOAD};
 use symheap_gpu::{Grid, Stream};
 use symheap_lanes::{DeviceRequest, Load};
 
-use super::word::argument;
 use super::{Cell, DeviceWindow, Errand, Signal, Transfer};
-use crate::device::Area;
+use crate::device::{Area, argument};
 
 const THREADS: usize = 256;
 
@@ -53,7 +52,7 @@ impl DeviceWindow {
         let remote = key.plus(offset);
         let load =
             Load { is_get, local, local_kind, local_pitch, remote, remote_pitch, row_bytes, rows };
-        let follow = |Signal { place, value, adds }| {
+        let follow = |Signal { place, value, adds, .. }| {
             let (to, word, op) = (Remote::unpack(place as u64)?, Word::Eight, AtomicOp::Add(value));
             Some(match adds {
                 true => DeviceRequest::Atomic { to, word, op, previous: None },
@@ -66,7 +65,7 @@ impl DeviceWindow {
         Ok(signal.and_then(follow).map_or(moved, post))
     }
 
-    /// Starts an atomic with the porter, if `member` is far.
+    /// Starts an atomic with the porter, if `member` is far and kernels do not drive the NIC.
     ///
     /// # Safety
     /// The element lies within the window, and `previous` stays writable until the ticket
@@ -77,7 +76,8 @@ impl DeviceWindow {
         op: AtomicOp,
         previous: *mut u64,
     ) -> Option<Ticket> {
-        let (to, previous) = (self.key(member)?.plus(element.offset), Some(previous as usize));
+        let key = self.key(member).filter(|_| self.team.nic().is_none())?;
+        let (to, previous) = (key.plus(element.offset), Some(previous as usize));
         let word = if element.bytes == 4 { Word::Four } else { Word::Eight };
         // SAFETY: passed on to the caller.
         Some(unsafe { self.post(member, DeviceRequest::Atomic { to, word, op, previous }) })
@@ -110,7 +110,7 @@ impl DeviceWindow {
         let local_key = (is_whole && !is_get && bytes > 0)
             .then(|| team.lanes().direct_key(local.span(), team.group.rank_of(member), remote))
             .flatten();
-        let Signal { place, value, adds } = signal.unwrap_or_default();
+        let Signal { place, value, adds, .. } = signal.unwrap_or_default();
         let whole = Job {
             team: team.view(errand.timeout),
             member: member as u32,

@@ -6,8 +6,8 @@ use symheap_core::{Fault, copy_shared};
 use symheap_gpu::{Gpu, Grid, Kernel, OwnedStream, Pinned, Rows};
 use symheap_lanes::{Chore, Hands};
 
-use super::word::{argument, operands};
-use crate::device::exit;
+use super::word::operands;
+use crate::device::{argument, exit};
 
 const WORD: usize = size_of::<u64>();
 

@@ -5,19 +5,21 @@
 mod carrier;
 mod far;
 mod hands;
+mod nic;
 mod transfer;
 mod word;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_core::{Driver, Error, Remote, Result};
+use bytemuck::Zeroable;
+use symheap_core::{Error, Remote, Result};
 use symheap_device::{Peer, TeamView, WindowView};
 use symheap_gpu::{Memory, Stream};
 use symheap_heap::Block;
 use symheap_lanes::Lease;
 
-use super::DeviceTeam;
+use super::{DeviceTeam, Keys};
 
 pub use carrier::Carrier;
 pub use transfer::{Signal, Transfer};
@@ -37,8 +39,12 @@ pub struct Errand {
 /// As many bytes on each member's GPU.
 pub struct DeviceWindow {
     peers: Vec<Peer>,
-    /// `peers`, for kernels.
+    /// `peers` for kernels, and then their extents.
     table: Block,
+    /// Each far member's.
+    keys: Vec<Option<Remote>>,
+    /// Each member's, if kernels drive the NIC.
+    nic_keys: Vec<Keys>,
     bytes: usize,
     carrier: Arc<Carrier>,
     team: Arc<DeviceTeam>,
@@ -51,29 +57,42 @@ impl DeviceWindow {
         team: &Arc<DeviceTeam>,
         gpus: impl Iterator<Item = [u8; 16]>,
         (addresses, key): (&[usize], impl Fn(usize) -> u64),
-        bytes: usize,
+        (bytes, nic_keys): (usize, Vec<Keys>),
     ) -> Result<Self> {
         let carrier = match team.carrier.get() {
             Some(carrier) => carrier,
             None => Carrier::new(team, gpus).map(|new| team.carrier.get_or_init(|| new.into()))?,
         };
-        let peer = |member: usize| {
-            let (has_atomics, unused) = (carrier.has_atomics[member].into(), 0);
-            match team.is_far(member) {
-                true => Peer { address: 0, has_atomics, key: key(member), unused },
-                false => {
-                    Peer { address: addresses[member], has_atomics, key: Remote::NOWHERE, unused }
-                }
-            }
+        let far_key = |member| team.is_far(member).then(|| Remote::unpack(key(member))).flatten();
+        let keys = Vec::from_iter((0..addresses.len()).map(far_key));
+        let extents = Vec::from_iter(nic_keys.iter().flat_map(|it| it.extents.iter().copied()));
+        let extents_at = addresses.len() * size_of::<Peer>();
+        let table = team.lanes().allocate(extents_at + size_of_val(&extents[..]), 0)?;
+
+        let peer = |(member, key): (usize, &Option<Remote>)| Peer {
+            address: if key.is_some() { 0 } else { addresses[member] },
+            has_atomics: carrier.has_atomics[member].into(),
+            key: key.map_or(Remote::NOWHERE, Remote::pack),
+            ..Peer::zeroed()
         };
-        let peers: Vec<Peer> = (0..addresses.len()).map(peer).collect();
-        let table = team.lanes().allocate(size_of_val(&peers[..]), 0)?;
-        // SAFETY: the block is new, and as long.
-        unsafe {
-            team.gpu().copy(peers.as_ptr() as usize, table.address(), size_of_val(&peers[..]))
+        let mut peers = Vec::from_iter(keys.iter().enumerate().map(peer));
+        let mut next = table.address() + extents_at;
+        for (peer, Keys { address, extents }) in peers.iter_mut().zip(&nic_keys) {
+            (peer.key, peer.extents, peer.extent_count) =
+                (*address as u64, next, extents.len() as u32);
+            next += size_of_val(&extents[..]);
         }
-        .map_err(team.blame())?;
-        Ok(Self { peers, table, bytes, carrier: carrier.clone(), team: team.clone() })
+        table.write(0, &peers)?;
+        table.write(extents_at, &extents)?;
+        Ok(Self {
+            peers,
+            table,
+            keys,
+            nic_keys,
+            bytes,
+            carrier: carrier.clone(),
+            team: team.clone(),
+        })
     }
 
     /// Where a member's bytes are in this process, unless it is far.
@@ -82,8 +101,14 @@ impl DeviceWindow {
     }
 
     /// That address, or a far member's packed key. Bytes can be added to either.
-    pub fn place(&self, member: usize) -> usize {
+    fn place(&self, member: usize) -> usize {
         self.key(member).map_or(self.address(member), |key| key.pack() as usize)
+    }
+
+    /// The signal that stores or adds `value` at `offset` of a member's bytes.
+    pub fn signal(&self, (member, offset): (usize, usize), value: u64, adds: bool) -> Signal {
+        let keyed = self.nic_keys.get(member).map(|keys| keys.at(offset)).unwrap_or_default();
+        Signal { place: self.place(member) + offset, keyed, value, adds }
     }
 
     /// See [`DeviceTeam::let_go`].
@@ -96,13 +121,13 @@ impl DeviceWindow {
     }
 
     fn key(&self, member: usize) -> Option<Remote> {
-        Remote::unpack(self.peers[member].key)
+        self.keys[member]
     }
 
     /// What a user's kernel takes for it.
     pub fn view(&self, timeout: Duration) -> WindowView {
         WindowView {
-            team: self.team.view(timeout),
+            team: self.team.lend_view(timeout),
             peers: self.table.address(),
             own: self.address(self.team.group.me()),
             bytes: self.bytes,
@@ -144,9 +169,15 @@ impl DeviceWindow {
 
 impl DeviceTeam {
     /// What a user's kernel takes for it.
-    pub fn view(&self, timeout: Duration) -> TeamView {
+    pub fn lend_view(&self, timeout: Duration) -> TeamView {
+        self.nic().inspect(|nic| nic.lend(timeout));
+        self.view(timeout)
+    }
+
+    pub(super) fn view(&self, timeout: Duration) -> TeamView {
         let (me, size) = (self.group.me() as u32, self.group.size() as u32);
-        TeamView { state: self.state(), timeout: self.ticks(timeout), me, size }
+        let nic = self.nic().map_or(0, |nic| nic.state());
+        TeamView { state: self.state(), nic, timeout: self.ticks(timeout), me, size }
     }
 
     pub(super) fn lack_of_atomics(&self, operation: &str, member: usize) -> Error {

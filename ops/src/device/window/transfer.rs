@@ -6,6 +6,7 @@ use symheap_gpu::{Grid, Rows, Stream};
 
 use super::{DeviceWindow, Errand};
 use crate::device::Area;
+use crate::device::nic::Keyed;
 
 const THREADS: usize = 512;
 
@@ -42,12 +43,12 @@ pub struct Transfer {
 /// A change to a word of the member that a put goes to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Signal {
-    /// The word's [place](DeviceWindow::place).
-    pub place: usize,
-    /// What is stored, or added.
-    pub value: u64,
-    /// Which of the two.
-    pub adds: bool,
+    /// The word's address, or on a far member its packed key.
+    pub(super) place: usize,
+    /// What a NIC that kernels drive knows it by.
+    pub(super) keyed: Keyed,
+    pub(super) value: u64,
+    pub(super) adds: bool,
 }
 
 /// `NearTransfer` of `kernels/one_sided.cu`.
@@ -84,18 +85,36 @@ impl DeviceWindow {
         local.address = reached.unwrap_or(local.address);
         let transfer = Transfer { local, ..transfer };
         let stream = errand.stream.filter(|_| reached.is_some());
+        let nic = self.team.nic().map(|nic| (nic, errand));
+        let (transfer, addition) = match nic.zip(signal.filter(|signal| signal.adds)) {
+            Some(addition) if stream.is_none() || !self.team.is_far(member) => {
+                (Transfer { signal: None, ..transfer }, Some(addition))
+            }
+            _ => (transfer, None),
+        };
         if let Some(key) = self.key(member) {
             let kind = reached.map_or(MemoryKind::Host, |_| MemoryKind::Device);
             // SAFETY: passed on to the caller.
             return unsafe {
-                match stream {
-                    Some(stream) => self.queue_far(errand, &transfer, (key, stream)).map(|()| None),
-                    None => self.post_transfer(errand, &transfer, (key, kind)).map(Some),
+                match (stream, nic) {
+                    (Some(stream), Some(nic)) => {
+                        self.queue_by_nic(nic, &transfer, stream).map_err(|fault| self.fail(fault))
+                    }
+                    (Some(stream), None) => self.queue_far(errand, &transfer, (key, stream)),
+                    (None, _) => {
+                        let ticket = self.post_transfer(errand, &transfer, (key, kind))?;
+                        let Some((nic, signal)) = addition else { return Ok(Some(ticket)) };
+                        self.signal_after(nic, (member, signal), ticket)
+                    }
                 }
+                .map(|()| None)
             };
         }
         // SAFETY: passed on to the caller.
-        let queue = |stream| unsafe { self.queue(errand, &transfer, reached.is_some(), stream) };
+        let queue = |stream| unsafe {
+            self.queue(errand, &transfer, reached.is_some(), stream)?;
+            addition.map_or(Ok(()), |(nic, it)| self.signal_by_nic(nic, (member, it), stream))
+        };
         match stream {
             Some(stream) => queue(stream).map_err(|fault| self.fail(fault)),
             None => {
@@ -126,7 +145,7 @@ impl DeviceWindow {
 
         let gpu = self.team.gpu();
         let launch = |blocks: usize, rows: usize, signal: Option<Signal>| {
-            let Signal { place, value, adds } = signal.unwrap_or_default();
+            let Signal { place, value, adds, .. } = signal.unwrap_or_default();
             let job = Job {
                 team: self.team.view(errand.timeout),
                 addresses: sides.map(|(address, _)| address),
@@ -148,7 +167,7 @@ impl DeviceWindow {
             unsafe { gpu.copy_rows_async(from, to, row_bytes, rows, stream) }?;
         } else if signal.is_some() && bytes <= ONE_BLOCK {
             return launch(1, rows.min(bytes), signal);
-        } else {
+        } else if bytes > 0 {
             let most = gpu.device().multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
             // A thread moves one element of narrow rows at a time, so those need more threads.
             let wanted = bytes.div_ceil(BYTES_PER_BLOCK).max(rows / THREADS);

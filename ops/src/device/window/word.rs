@@ -7,6 +7,8 @@ use symheap_device::{ANYONE, TeamView, far};
 use symheap_gpu::{Grid, Kernel, Stream};
 
 use super::{DeviceWindow, Errand};
+use crate::device::argument;
+use crate::device::nic::Keyed;
 
 /// An element of a window.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +32,8 @@ pub struct Condition {
     pub writer: Option<usize>,
 }
 
-/// `Target` of `kernels/one_sided.cu`.
+/// `Target` of `kernels/target.h`.
+#[derive(Clone, Copy)]
 #[repr(C)]
 struct Target {
     team: TeamView,
@@ -70,8 +73,19 @@ impl DeviceWindow {
         self.expect_atomics(errand.operation, member)?;
         let (how, value, expected) = operands(op);
         let more = [argument(&how), argument(&value), argument(&expected)];
+        let (kernel, target) = match self.team.nic() {
+            Some(nic) => {
+                let Keyed { address, key } = self.nic_keys[member].at(element.offset);
+                let target = self.target(errand, member, element);
+                (&nic.driven.atomic, Target { word: address, key: key as usize, ..target })
+            }
+            None => (&self.carrier.atomic, self.target(errand, member, element)),
+        };
+        if self.team.nic().is_some() || self.team.is_far(member) {
+            self.team.expect_accesses();
+        }
         // SAFETY: those are the kernel's parameters; the rest is the caller's promise.
-        unsafe { self.launch(errand, (&self.carrier.atomic, &more), (member, element), result) }
+        unsafe { self.launch(errand, (kernel, &more), target, result) }
     }
 
     /// Has a kernel wait for an element of this rank, which then goes to `result`. If the kernel
@@ -92,9 +106,20 @@ impl DeviceWindow {
         let accepted = condition.accepts.iter().rfold(0, |set, &is| set << 1 | u32::from(is));
         let writer = condition.writer.map_or(ANYONE, |member| member as u32);
         let more = [argument(&value), argument(&sign), argument(&accepted), argument(&writer)];
-        let place = (self.team.group.me(), element);
+        let target = self.target(errand, self.team.group.me(), element);
         // SAFETY: those are the kernel's parameters; the rest is the caller's promise.
-        unsafe { self.launch(errand, (&self.carrier.wait_until, &more), place, result) }
+        unsafe { self.launch(errand, (&self.carrier.wait_until, &more), target, result) }
+    }
+
+    fn target(&self, errand: Errand, member: usize, element: Cell) -> Target {
+        Target {
+            team: self.team.view(errand.timeout),
+            word: self.mapped(member).map_or(0, |address| address + element.offset),
+            key: self.place(member) + element.offset,
+            result: 0,
+            bytes: element.bytes as u32,
+            member: member as u32,
+        }
     }
 
     /// # Safety
@@ -103,19 +128,11 @@ impl DeviceWindow {
         &self,
         errand: Errand,
         (kernel, more): (&Kernel, &[*const c_void]),
-        (member, element): (usize, Cell),
+        target: Target,
         result: usize,
     ) -> Result<()> {
         let queue = |stream: Stream, result: usize| -> Result<(), Fault> {
-            let target = Target {
-                team: self.team.view(errand.timeout),
-                word: self.mapped(member).map_or(0, |address| address + element.offset),
-                key: self.place(member) + element.offset,
-                result,
-                bytes: element.bytes as u32,
-                member: member as u32,
-            };
-            self.key(member).inspect(|_| self.team.expect_accesses());
+            let target = Target { result, ..target };
             let mut arguments = [argument(&target); 5];
             arguments[1..=more.len()].copy_from_slice(more);
             let grid = Grid { blocks: 1, threads: 1, shared_bytes: 0 };
@@ -131,7 +148,9 @@ impl DeviceWindow {
         let word = self.carry_out(errand, |stream, slot| queue(stream, slot.device()))?;
         self.team.check()?;
         // SAFETY: the result is in host memory, and has the element's size.
-        unsafe { (result as *mut u8).copy_from(word.to_le_bytes().as_ptr(), element.bytes) };
+        unsafe {
+            (result as *mut u8).copy_from(word.to_le_bytes().as_ptr(), target.bytes as usize)
+        };
         Ok(())
     }
 }
@@ -143,8 +162,4 @@ pub(super) fn operands(op: AtomicOp) -> (u32, u64, u64) {
         AtomicOp::Swap(value) => (far::SWAP.into(), value, 0),
         AtomicOp::CompareSwap { expected, new } => (far::COMPARE_SWAP.into(), new, expected),
     }
-}
-
-pub(super) fn argument<T>(value: &T) -> *const c_void {
-    std::ptr::from_ref(value).cast()
 }
