@@ -4,7 +4,9 @@ use std::ffi::c_int;
 use std::fmt;
 
 use symheap_gpu::Quirks;
-use symheap_gpu::sys::{ALLOCATION_PINNED, HOST_MAPPED, HOST_PORTABLE};
+use symheap_gpu::sys::{
+    ALLOCATION_PINNED, HOST_MAPPED, HOST_PORTABLE, REGISTER_MAPPED, REGISTER_PORTABLE,
+};
 
 use crate::import::Argument;
 use crate::sys;
@@ -31,6 +33,9 @@ impl Release {
             sharing_attributes: &[sys::HAS_VIRTUAL_MEMORY],
             peer_atomics: sys::PEER_ATOMICS,
             pinned_flags: HOST_PORTABLE | HOST_MAPPED | sys::HOST_COHERENT,
+            // HIP refuses its own flag for I/O memory, and locks such pages like any others.
+            io_flags: REGISTER_PORTABLE | REGISTER_MAPPED,
+            io_hazard: None,
             // These check a range's length against the reservation's first mappings, wherever the
             // range starts.
             sets_access_from_base: (Self(7, 0)..Self(7, 14)).contains(&self),

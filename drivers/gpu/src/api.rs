@@ -41,6 +41,10 @@ pub struct Quirks {
     pub peer_atomics: c_int,
     /// The flags for coherent, mapped host memory.
     pub pinned_flags: c_uint,
+    /// The flags with which another device's registers are mapped for kernels.
+    pub io_flags: c_uint,
+    /// See [`Gpu::hazard_of_mapping_io`](crate::Gpu::hazard_of_mapping_io).
+    pub io_hazard: Option<&'static str>,
     /// Whether access must be set from the start of a reservation, not for a new mapping alone.
     pub sets_access_from_base: bool,
     /// The flag that makes a captured wait a node of its own, if graphs have such nodes.

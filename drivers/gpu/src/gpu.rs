@@ -22,7 +22,8 @@ use crate::{Api, Choice, Device, Failure, Rdma, lock, output};
 ///
 /// No call waits for the whole device, where other ranks' kernels may be waiting for this one,
 /// except that the driver may do so to load a module, and when a
-/// [`HostMapping`](crate::HostMapping) or the process's last `Gpu` for a device is dropped.
+/// [`HostMapping`](crate::HostMapping), an [`IoMapping`](crate::IoMapping) or the process's last `Gpu`
+/// for a device is dropped.
 pub struct Gpu {
     pub(crate) shared: Arc<Shared>,
     pub(crate) cache: Option<PathBuf>,

@@ -190,6 +190,8 @@ pub const REGISTER_PORTABLE: c_uint = 1;
 #[doc(alias("CU_MEMHOSTREGISTER_DEVICEMAP", "MU_MEMHOSTREGISTER_DEVICEMAP"))]
 #[doc(alias = "hipHostRegisterMapped")]
 pub const REGISTER_MAPPED: c_uint = 2;
+#[doc(alias("CU_MEMHOSTREGISTER_IOMEMORY", "MU_MEMHOSTREGISTER_IOMEMORY"))]
+pub const REGISTER_IO_MEMORY: c_uint = 4;
 #[doc(alias("CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD", "MU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD"))]
 #[doc(alias = "hipMemRangeHandleTypeDmaBufFd")]
 pub const DMA_BUF: c_int = 1;

@@ -25,6 +25,9 @@ static MUSA: Dialect = Dialect {
     architecture_prefix: "mp_",
     ticks_per_second: None,
     tells_write_order: false,
+    io_hazard: Some(
+        "mapping a NIC's register breaks some releases of MUSA, and none is known to be safe",
+    ),
     compiler: |architecture, _| mtrtc(architecture),
     blas: blas::load,
 };

@@ -25,6 +25,7 @@ static CUDA: Dialect = Dialect {
     architecture_prefix: "sm_",
     ticks_per_second: Some(1_000_000_000),
     tells_write_order: true,
+    io_hazard: None,
     compiler: nvrtc::find,
     blas: blas::load,
 };

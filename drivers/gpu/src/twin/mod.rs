@@ -11,6 +11,7 @@ use symheap_core::{Fault, Span};
 
 use self::sys::{RowCopy, TwinCalls};
 use crate::sys::{ALLOCATION_PINNED, Calls, HOST_MAPPED, HOST_PORTABLE, INVALID_VALUE};
+use crate::sys::{REGISTER_IO_MEMORY, REGISTER_MAPPED, REGISTER_PORTABLE};
 use crate::{
     Abilities, Api, BlasApi, Compiler, Failure, Foreign, Library, Memory, Naming, Quirks, Rdma,
     Rows, Stream, Vendor, output, start,
@@ -34,6 +35,8 @@ pub struct Dialect {
     pub ticks_per_second: Option<u64>,
     /// Whether it is documented what the driver says of the order of a NIC's writes.
     pub tells_write_order: bool,
+    /// See [`Quirks::io_hazard`].
+    pub io_hazard: Option<&'static str>,
     /// Finds the compiler for an architecture and a driver's version.
     pub compiler: fn(&str, c_int) -> Result<Compiler, Fault>,
     /// Loads the BLAS, with the context current.
@@ -53,6 +56,8 @@ impl Dialect {
             sharing_attributes: &[sys::HAS_VIRTUAL_MEMORY, sys::HAS_DESCRIPTORS],
             peer_atomics: sys::PEER_ATOMICS,
             pinned_flags: HOST_PORTABLE | HOST_MAPPED,
+            io_flags: REGISTER_PORTABLE | REGISTER_MAPPED | REGISTER_IO_MEMORY,
+            io_hazard: self.io_hazard,
             sets_access_from_base: false,
             wait_external: own.record_with_flags.exists().then_some(sys::WAIT_EXTERNAL),
         };
