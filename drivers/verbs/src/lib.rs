@@ -6,6 +6,7 @@
 
 mod desk;
 mod engine;
+mod footing;
 mod library;
 mod link;
 mod memory;
@@ -14,7 +15,15 @@ mod peer;
 mod pipe;
 mod queue_pair;
 mod service;
-mod sys;
+#[doc(hidden)]
+pub mod sys;
 
 pub use link::VerbsLink;
 pub use nic::{Port, PortId, Position, Settings, nearest, spread, survey};
+
+// For IBGDA.
+pub use footing::Footing;
+pub use library::{Object, status, warn_of_leak};
+pub use memory::Region;
+pub use nic::{Path, RETRIES, TIMEOUT, with_neighbour};
+pub use queue_pair::Far;

@@ -11,7 +11,9 @@ use symheap_gpu::Library;
 
 use crate::sys;
 
-/// Declares a table whose fields have the names and the types of the library's functions.
+/// Declares a table whose fields have the names and the types of the library's functions, which
+/// it finds in the caller's `sys`.
+#[macro_export]
 macro_rules! functions {
     ($table:ident { $($name:ident),+ } $(optional { $($optional:ident),+ })?) => {
         pub struct $table {
@@ -20,7 +22,7 @@ macro_rules! functions {
         }
 
         impl $table {
-            fn load(library: &Library) -> Result<Self, String> {
+            fn load(library: &symheap_gpu::Library) -> Result<Self, String> {
                 let find = |name| library.address(name).ok_or_else(|| library.lacks(name));
                 // SAFETY: each address is that of the function of that name and type, and the
                 // library is never unloaded.
@@ -72,6 +74,7 @@ impl<T> Object<T> {
         NonNull::new(returned).map(Self).ok_or_else(io::Error::last_os_error)
     }
 
+    /// The pointer.
     #[inline]
     pub fn get(&self) -> *mut T {
         self.0.as_ptr()

@@ -10,6 +10,7 @@ use symheap_core::{
 use symheap_tcp::{Generation, TcpLink};
 
 use crate::engine::Engine;
+use crate::footing::{Footing, check_not_forked};
 use crate::nic::{Endpoint, Port};
 use crate::peer::Peer;
 use crate::service;
@@ -55,13 +56,14 @@ impl VerbsLink {
         self.engine.own_fault.get().cloned()
     }
 
-    /// A forked child shares the parent's pairs and keys, and must leave them alone.
+    /// What IBGDA builds on.
+    pub fn footing(&self) -> Footing {
+        Footing { engine: self.engine.clone(), generation: self.generation }
+    }
+
     #[inline]
     fn engine(&self) -> Result<&Engine, Fault> {
-        match self.generation.is_current() {
-            true => Ok(&self.engine),
-            false => Err(Fault::new("use the verbs link", "this process is a fork of its owner")),
-        }
+        check_not_forked(self.generation).map(|()| &*self.engine)
     }
 
     /// Whether `ticket` is among those that `last` counts.

@@ -9,21 +9,13 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use symheap_core::{Context, Fault};
 
 use crate::library::{Object, status, warn_of_leak};
-use crate::nic::{Endpoint, Nic, PairMaker};
+use crate::nic::{Endpoint, Nic, PairMaker, RETRIES, TIMEOUT, with_neighbour};
 use crate::service::Channel;
 use crate::sys::{self, ibv_sge};
 
 /// What a peer may do to the heap.
 pub const REMOTE_ACCESS: u32 =
     sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_ATOMIC;
-
-/// A packet is sent again after 4.096 µs × 2^18, about a second, up to 6 times. Soft-RoCE would take
-/// 7 for "without end".
-const TIMEOUT: u8 = 18;
-const RETRIES: u8 = 6;
-
-/// On RoCE the kernel gives a neighbour only a second to tell its Ethernet address.
-const NEIGHBOUR_RETRIES: usize = 3;
 
 /// What a pair is to hold.
 #[derive(Clone, Copy)]
@@ -45,7 +37,9 @@ pub struct Half {
 /// An address under a peer's key.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Far {
+    /// As the key counts.
     pub address: u64,
+    /// The remote one.
     pub key: u32,
 }
 
@@ -104,35 +98,20 @@ impl QueuePair {
     /// Makes the pair ready to receive from `other` at `there`, and to send to it.
     pub fn connect(&self, there: &Endpoint, other: Half) -> Result<(), Fault> {
         let port = &self.completions.nic.port;
-        let here = &port.endpoint;
-        let is_routed = here.is_routed || there.is_routed || here.gid[..8] != there.gid[..8];
-        let grh = sys::ibv_global_route {
-            dgid: there.gid,
-            flow_label: 0,
-            sgid_index: port.gid_index,
-            hop_limit: u8::MAX,
-            traffic_class: port.traffic_class,
-        };
+        let path = port.path_to(there);
         let mut attributes = sys::ibv_qp_attr {
             qp_access_flags: REMOTE_ACCESS,
-            pkey_index: port.partition_index,
+            pkey_index: path.partition_index,
             port_num: port.number,
-            path_mtu: here.mtu.min(there.mtu),
+            path_mtu: path.mtu,
             dest_qp_num: other.number,
             rq_psn: other.first_packet,
             sq_psn: self.half.first_packet,
-            max_rd_atomic: here.reads.min(there.reads),
-            max_dest_rd_atomic: here.reads,
+            max_rd_atomic: path.reads_out,
+            max_dest_rd_atomic: path.reads_in,
             timeout: TIMEOUT,
             retry_cnt: RETRIES,
-            ah_attr: sys::ibv_ah_attr {
-                grh,
-                dlid: there.lid,
-                sl: port.service_level,
-                is_global: is_routed.into(),
-                port_num: port.number,
-                ..Default::default()
-            },
+            ah_attr: path.address,
             ..Default::default()
         };
         let initial = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_ACCESS_FLAGS;
@@ -151,11 +130,8 @@ impl QueuePair {
             attributes.qp_state = state;
             let mask = mask | sys::IBV_QP_STATE;
             // SAFETY: the pair is ours, and the attributes are readable.
-            let mut attempt =
-                || status(unsafe { modify(self.handle.get(), &raw mut attributes, mask) });
-            (0..NEIGHBOUR_RETRIES).fold(attempt(), |outcome, _| match outcome {
-                Err(error) if error.kind() == io::ErrorKind::TimedOut => attempt(),
-                outcome => outcome,
+            with_neighbour(|| {
+                status(unsafe { modify(self.handle.get(), &raw mut attributes, mask) })
             })
         });
         connected.map_err(|error| {

@@ -4,7 +4,7 @@ mod directory;
 mod indirect;
 mod region;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -19,8 +19,9 @@ use indirect::Indirect;
 pub use directory::{Keys, PAGES, Page};
 pub use region::{Pinned, Region};
 
-const HOST_ACCESS: u32 = sys::IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS;
-const DEVICE_ACCESS: u32 = HOST_ACCESS & !sys::IBV_ACCESS_REMOTE_ATOMIC;
+const ACCESS: u32 = sys::IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS;
+/// Only kernels aim atomics at a GPU's memory, and they use its regions' own keys.
+const INDIRECT_ACCESS: u32 = ACCESS & !sys::IBV_ACCESS_REMOTE_ATOMIC;
 
 /// What one call has registered.
 struct Offer {
@@ -32,7 +33,7 @@ struct Offer {
 struct Tables {
     directory: Directory,
     /// By the packed key of their start.
-    offers: HashMap<u64, Offer>,
+    offers: BTreeMap<u64, Offer>,
     /// By address. A tensor can be registered twice, so regions may overlap.
     regions: BTreeMap<(usize, usize), Arc<Region>>,
     /// No region is longer.
@@ -62,7 +63,7 @@ impl Memory {
     /// As for `Link::expose`.
     pub unsafe fn expose(&self, at: Remote, span: Span) -> Result<(), Fault> {
         // SAFETY: passed on to the caller.
-        let region = unsafe { Region::of_host(&self.nic, span, HOST_ACCESS) }?;
+        let region = unsafe { Region::of_host(&self.nic, span, ACCESS) }?;
         self.offer(at, vec![Arc::new(region)], Vec::new())
     }
 
@@ -77,13 +78,13 @@ impl Memory {
         self.mark(at);
         let register = |&span: &Span| {
             // SAFETY: passed on to the caller.
-            unsafe { Region::of_device(&self.nic, (span, driver), DEVICE_ACCESS) }.map(Arc::new)
+            unsafe { Region::of_device(&self.nic, (span, driver), ACCESS) }.map(Arc::new)
         };
         let regions = segments.iter().filter(|segment| segment.bytes > 0).map(register);
         let regions: Vec<_> = regions.collect::<Result<_, _>>().action("register GPU memory")?;
         let indirect = match self.nic.port.maker {
             PairMaker::Mlx5dv(mlx5) if regions.len() > 1 => {
-                Indirect::over((&self.nic, mlx5), &regions, DEVICE_ACCESS)
+                Indirect::over((&self.nic, mlx5), &regions, INDIRECT_ACCESS)
                     .inspect_err(|fault| tracing::warn!(%fault, "each segment keeps its own key"))
                     .unwrap_or_default()
             }
@@ -148,6 +149,28 @@ impl Memory {
     #[inline]
     pub fn era(&self) -> u64 {
         self.era.load(Ordering::Acquire)
+    }
+
+    /// What `tell` says of each region under `bytes` at `place`, if there is no gap.
+    pub fn regions<T>(
+        &self,
+        place: Remote,
+        bytes: usize,
+        tell: impl Fn(&Region) -> T,
+    ) -> Option<Vec<T>> {
+        let (tables, mut told) = (lock(&self.tables), Vec::new());
+        let (mut next, end) = (place.pack(), place.pack().checked_add(bytes as u64)?);
+        while next < end {
+            let (&start, offer) = tables.offers.range(..=next).next_back()?;
+            let mut reached = start;
+            let has_next = |region: &&Arc<Region>| {
+                reached += region.span.bytes as u64;
+                reached > next
+            };
+            told.push(tell(offer.regions.iter().find(has_next)?));
+            next = reached;
+        }
+        Some(told)
     }
 
     /// A region that has `address`.

@@ -18,8 +18,9 @@ use crate::sys::{self, ibv_sge};
 ///
 /// None asks for relaxed ordering, under which a signal could land before its data.
 pub struct Region {
+    /// Its bytes.
     pub span: Span,
-    pub kind: MemoryKind,
+    pub(crate) kind: MemoryKind,
     local_key: u32,
     remote_key: u32,
     handle: Object<sys::ibv_mr>,
@@ -29,7 +30,7 @@ pub struct Region {
 impl Region {
     /// # Safety
     /// `span` stays mapped while the region lives, and whatever `access` allows may happen to it.
-    pub unsafe fn of_host(nic: &Arc<Nic>, span: Span, access: u32) -> Result<Self, Fault> {
+    pub(crate) unsafe fn of_host(nic: &Arc<Nic>, span: Span, access: u32) -> Result<Self, Fault> {
         // SAFETY: passed on to the caller.
         let handle = unsafe { pin(nic, span, access) }
             .map_err(|error| nic.refusal(&format!("pin {} bytes", span.bytes), error))?;
@@ -40,7 +41,7 @@ impl Region {
     ///
     /// # Safety
     /// As for `of_host`, and `span` is within one allocation of `driver`.
-    pub unsafe fn of_device(
+    pub(crate) unsafe fn of_device(
         nic: &Arc<Nic>,
         (span, driver): (Span, &dyn Driver),
         access: u32,
@@ -78,6 +79,12 @@ impl Region {
         Far { address: self.span.address as u64, key: self.remote_key }
     }
 
+    /// The key by which this rank's requests name it.
+    pub fn local_key(&self) -> u32 {
+        self.local_key
+    }
+
+    /// The address after its last byte.
     pub fn end(&self) -> usize {
         self.span.address + self.span.bytes
     }

@@ -2,6 +2,7 @@
 
 mod choice;
 mod gid;
+mod path;
 mod survey;
 
 use std::io;
@@ -17,6 +18,7 @@ use crate::library::{Calls, Device, Mlx5Calls, Object, Verbs, warn_of_leak};
 use crate::sys;
 
 pub use choice::{Position, nearest, spread};
+pub use path::{Path, RETRIES, TIMEOUT, with_neighbour};
 pub use survey::survey;
 
 /// What a user can choose.
@@ -111,6 +113,16 @@ impl Port {
     /// Such as `mlx5_0:1`.
     pub fn name(&self) -> String {
         format!("{}:{}", self.device.name, self.number)
+    }
+
+    /// Whether it has RoCE, and not InfiniBand.
+    pub fn is_ethernet(&self) -> bool {
+        self.endpoint.is_ethernet
+    }
+
+    /// Says why libmlx5 does not drive it, whatever type of queue pair was chosen.
+    pub fn check_mlx5(&self) -> Result<(), String> {
+        self.device.mlx5().map(drop)
     }
 
     /// Its name, and what was chosen for it.

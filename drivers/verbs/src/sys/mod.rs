@@ -1,5 +1,6 @@
 //! The part of `infiniband/verbs.h` and `infiniband/mlx5dv.h` that symheap uses.
 
+#![allow(missing_docs)]
 #![expect(non_camel_case_types, reason = "the names are the headers'")]
 
 mod records;

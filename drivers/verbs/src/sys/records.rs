@@ -169,7 +169,7 @@ pub struct ibv_qp_init_attr_ex {
 }
 
 #[repr(C, align(8))]
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct ibv_global_route {
     #[doc(alias = "dgid.raw")]
     pub dgid: [u8; 16],
@@ -180,7 +180,7 @@ pub struct ibv_global_route {
 }
 
 #[repr(C)]
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct ibv_ah_attr {
     pub grh: ibv_global_route,
     pub dlid: u16,
