@@ -27,8 +27,9 @@ pub fn sources() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let drivers = root.join("drivers").read_dir().unwrap().map(|entry| entry.unwrap().path());
     // The TCP link declares nothing of a vendor's: its C functions are libc's, or fork handlers.
-    // `tests/rdma` holds the verbs link to its headers.
-    let drivers = drivers.filter(|path| !path.ends_with("tcp") && !path.ends_with("verbs"));
+    // `tests/rdma` holds the verbs link and IBGDA to their headers.
+    let drivers =
+        drivers.filter(|path| !["tcp", "verbs", "ibgda"].iter().any(|it| path.ends_with(it)));
     let crates = drivers.chain([root.join("crates/topology")]);
     let mut pending: Vec<_> = crates.map(|folder| folder.join("src")).collect();
     let mut found = Vec::new();

@@ -1,5 +1,5 @@
-//! Holds the link's constants, structs and signatures to rdma-core's headers, by turning each into a
-//! C++ assertion.
+//! Holds the constants, structs and signatures of the link and of IBGDA to rdma-core's headers, by
+//! turning each into a C++ assertion.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -10,6 +10,8 @@ const OURS: &str = concat!(
     include_str!("../../drivers/verbs/src/sys/mod.rs"),
     "mod records {",
     include_str!("../../drivers/verbs/src/sys/records.rs"),
+    "} mod devx {",
+    include_str!("../../drivers/ibgda/src/sys.rs"),
     "}"
 );
 
@@ -97,15 +99,18 @@ fn place_assertions(record: &str, path: &str, field: &Field) -> String {
     names.into_iter().map(assert).collect()
 }
 
-/// Our records are declared again as `ours_…`, so that the compiler lays them out.
-fn translate(source: &str) -> String {
-    let mut text = PRELUDE.to_owned();
+fn items_of(source: &str) -> Vec<Item> {
     let flatten = |item| match item {
         Item::Mod(module) => module.content.map(|(_, items)| items).unwrap_or_default(),
         other => vec![other],
     };
-    let items: Vec<_> =
-        syn::parse_file(source).unwrap().items.into_iter().flat_map(flatten).collect();
+    syn::parse_file(source).unwrap().items.into_iter().flat_map(flatten).collect()
+}
+
+/// Our records are declared again as `ours_…`, so that the compiler lays them out.
+fn translate(source: &str) -> String {
+    let mut text = PRELUDE.to_owned();
+    let items = items_of(source);
     let members = |fields: &mut dyn Iterator<Item = &Field>| -> String {
         fields.map(|it| format!("{} {}; ", spell(&it.ty, "ours_"), name_of(it))).collect()
     };
@@ -180,6 +185,7 @@ fn each_kind_of_mistake_is_found() {
         ("_received: [u32; 7]", "_received: [u32; 5]"),
         ("fn(*mut ibv_cq, u32)", "fn(*mut ibv_qp, u32)"),
         ("u8, c_int, *mut u16", "u8, c_int, *mut u32"),
+        ("_before: [u32; 5]", "_before: [u32; 4]"),
     ];
     let spoil = |source: String, (right, wrong)| source.replacen(right, wrong, 1);
     let complaints = compare(&mistakes.into_iter().fold(OURS.to_owned(), spoil));
@@ -206,7 +212,7 @@ fn the_real_libraries_export_every_function() {
     let open = |file| symheap_gpu::Library::open(&[file], &[]).unwrap();
     let (verbs, mlx5) = (open("libibverbs.so.1"), open("libmlx5.so.1"));
     assert!(verbs.address("doubles_calls").is_none(), "run this without the doubles");
-    for item in syn::parse_file(OURS).unwrap().items {
+    for item in items_of(OURS) {
         let Item::Type(function) = item else { continue };
         let name = function.ident.to_string();
         let library = if name.starts_with("mlx5") { &mlx5 } else { &verbs };

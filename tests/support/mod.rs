@@ -4,6 +4,7 @@
 
 pub mod board;
 pub mod job;
+pub mod nic_calls;
 pub mod process;
 pub mod seccomp;
 mod socket_link;

@@ -20,7 +20,7 @@ pub use dtype::{DType, Op};
 pub use error::{Error, Result, decode_error, encode_error};
 pub use fault::{Context, Fault};
 pub use float16::{Bf16, F16};
-pub use link::{AtomicOp, Ending, Link, QpType, Request, Ticket, Word};
+pub use link::{AtomicOp, Doorbell, Ending, Link, QpType, Request, Ticket, Word};
 pub use names::{parse_bytes, parse_name, parse_seconds};
 pub use rank::{MAX_RANKS, Rank};
 pub use remote::{Remote, Space};

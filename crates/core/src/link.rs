@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Driver, Fault, Rank, Remote, Span, named_enum};
 
 named_enum! {
@@ -12,6 +14,20 @@ named_enum! {
         Standard = "standard",
         /// With libmlx5, on NVIDIA's NICs. A tensor has one key, whatever it spans.
         Mlx5dv = "mlx5dv",
+    }
+}
+
+named_enum! {
+    /// Who tells the NIC of the requests that kernels write, under IBGDA.
+    #[derive(Serialize, Deserialize)]
+    #[non_exhaustive]
+    pub enum Doorbell as "doorbell" {
+        /// `BlueFlame` where that is safe to try and works, and otherwise `Record`.
+        Auto = "auto",
+        /// The kernel writes the doorbell record, and then the NIC's register.
+        BlueFlame = "blueflame",
+        /// The kernel writes only the record. A thread of the host watches it, and writes the register.
+        Record = "record",
     }
 }
 
