@@ -18,4 +18,4 @@ pub use domain::Domain;
 pub use numa::of_this_thread as node_of_this_thread;
 pub use place::Place;
 pub use symheap_lanes::Lane;
-pub use topology::{Location, Topology, assemble};
+pub use topology::{Ibgda, Location, Topology, assemble};

@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use symheap_core::{MemoryKind, Rank, Remote, Space};
+use symheap_core::{Doorbell, MemoryKind, Rank, Remote, Space};
 use symheap_lanes::{Lane, Reach, choose};
 
 use crate::domain::domains;
@@ -14,6 +14,25 @@ pub struct Topology {
     attached: Vec<Vec<bool>>,
     device_mapped: Vec<Vec<bool>>,
     link: Option<String>,
+    ibgda: Ibgda,
+}
+
+/// What start-up has made of IBGDA.
+#[derive(Clone, Debug)]
+pub enum Ibgda {
+    /// No GPUs are far from each other.
+    Unneeded,
+    /// For this reason.
+    PassedOver(String),
+    /// With each rank's doorbell, and the reason for it.
+    Taken(Vec<(Doorbell, String)>),
+}
+
+impl Ibgda {
+    /// Adds this to what [`assemble`] has put together.
+    pub fn note_in(self, topology: Topology) -> Topology {
+        Topology { ibgda: self, ..topology }
+    }
 }
 
 /// Where one rank runs.
@@ -50,6 +69,7 @@ pub fn assemble(
         attached: attached.to_vec(),
         device_mapped: device_mapped.to_vec(),
         link: link.map(str::to_owned),
+        ibgda: Ibgda::Unneeded,
     }
 }
 
@@ -90,9 +110,10 @@ impl Topology {
         let (from, to) = (from.index(), to.index());
         let ends = [self.locations.get(from)?, self.locations.get(to)?];
         let exists = remote.kind == MemoryKind::Host || ends.iter().all(|end| end.device.is_some());
+        let is_driven = remote.kind != MemoryKind::Host && matches!(self.ibgda, Ibgda::Taken(_));
         let reach = Reach {
             is_own: from == to,
-            host_heap: is_set(&self.host_mapped, from, to),
+            host_heap: is_set(&self.host_mapped, from, to) && !is_driven,
             device_heap: is_set(&self.device_mapped, from, to),
             process: is_set(&self.attached, from, to),
             link: self.link.is_some(),
@@ -103,6 +124,25 @@ impl Topology {
     /// The name of the link that reaches heaps which are not mapped, if there is one.
     pub fn link(&self) -> Option<&str> {
         self.link.as_deref()
+    }
+
+    /// The name of the link by which kernels reach device heaps that are not mapped: `ibgda`, or
+    /// else [`Self::link`].
+    pub fn device_link(&self) -> Option<&str> {
+        if matches!(self.ibgda, Ibgda::Taken(_)) { Some("ibgda") } else { self.link() }
+    }
+
+    /// The doorbell of `rank`, which is not `Auto`, and the reason in words. `None` if the world does
+    /// not use IBGDA, or has no such rank.
+    pub fn doorbell(&self, rank: impl Into<Rank>) -> Option<(Doorbell, &str)> {
+        let Ibgda::Taken(doorbells) = &self.ibgda else { return None };
+        doorbells.get(rank.into().index()).map(|(mode, reason)| (*mode, reason.as_str()))
+    }
+
+    /// Why the world does not use IBGDA, though some of its GPUs cannot map each other.
+    pub fn ibgda_obstacle(&self) -> Option<&str> {
+        let Ibgda::PassedOver(reason) = &self.ibgda else { return None };
+        Some(reason)
     }
 }
 
