@@ -10,6 +10,8 @@ bool map(const protocol::Request& request, int descriptor);
 void unmap(const protocol::Request& request);
 void forget_lost_writes();
 void check_atomic(const void* address);
+// Carries out the access that has faulted, if it is to a register. `context` is the signal's.
+bool store_to_register(const void* address, void* context);
 bool is_own_memory(const void* address);
 
 // faults.cpp

@@ -15,7 +15,8 @@ namespace {
 thread_local const char* running_kernel = "";
 thread_local std::uint32_t running_block;
 
-void on_signal(int number, siginfo_t* info, void*) {
+void on_signal(int number, siginfo_t* info, void* context) {
+    if (number == SIGSEGV && store_to_register(info->si_addr, context)) return;
     if (number != SIGSEGV && number != SIGBUS) fault(KernelFault::trap, sigdescr_np(number));
     // A general protection fault comes with no address.
     if (info->si_code == SI_KERNEL) {

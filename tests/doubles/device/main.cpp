@@ -58,6 +58,8 @@ std::string answer(const protocol::Request& request, int descriptor) {
 int main() {
     // Signals sent to the rank's process group are not meant for its GPU.
     for (int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) std::signal(number, SIG_IGN);
+    // A kernel may ring a NIC whose process has just ended.
+    std::signal(SIGPIPE, SIG_IGN);
     closefrom(doubles::protocol::work_socket + 1);
     std::thread(doubles::device::serve_launches).detach();
     doubles::device::serve_requests();

@@ -17,7 +17,16 @@ constexpr std::size_t packet_bytes = 64 * 1024;
 // Blocks share a multiprocessor in these parts.
 constexpr std::uint32_t whole_multiprocessor = 720720;
 
-enum class Reach : std::uint32_t { own, host, peer, peer_without_atomics, peer_losing_writes };
+enum class Reach : std::uint32_t {
+    own,
+    host,
+    peer,
+    peer_without_atomics,
+    peer_losing_writes,
+    // A NIC's. The descriptor is the pipe of doorbells.h, or there is none and stores are lost. The
+    // offset is where the CPU has them.
+    registers,
+};
 
 // The reply is text: "ok", or what went wrong. To `load`, "ok" is followed by a line with the
 // image's number and architecture, and one for each kernel with the numbers of its KernelInfo.

@@ -38,8 +38,11 @@ Reach reach_of(const Memory& memory, int ordinal) {
 void show(const Mapping& mapping, Context& context, Access access) {
     bool is_mapped = access != no_access;
     protocol::Request request{is_mapped ? protocol::Request::map : protocol::Request::unmap,
-                              reach_of(*mapping.memory, context.ordinal), access == full_access,
-                              mapping.start, mapping.bytes, mapping.memory->offset};
+                              reach_of(*mapping.memory, context.ordinal),
+                              access == full_access,
+                              mapping.start,
+                              mapping.bytes,
+                              mapping.memory->offset};
     std::string reply = context.device->ask(request, is_mapped ? mapping.memory->descriptor : -1);
     if (!reply.empty() && reply != "ok") misuse(unknown, "the device process cannot map: " + reply);
 }
@@ -107,6 +110,7 @@ void show_memory_to(Context& context) {
         Access access = access_of(mapping, context.ordinal);
         if (access != no_access) show(mapping, context, access);
     }
+    show_registers_to(context);
 }
 
 bool is_pageable(Address address) { return address - zone_start() >= zone_bytes; }

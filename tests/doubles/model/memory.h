@@ -1,6 +1,6 @@
 // The device address space (address_space.cpp), memory that comes with its address
 // (allocations.cpp), the virtual memory calls (virtual_memory.cpp, sharing.cpp), the caller's own
-// pages (registration.cpp), and what NICs get (rdma.cpp).
+// pages (registration.cpp), a NIC's registers (io_memory.cpp), and what NICs get (rdma.cpp).
 //
 // Nothing is mapped at a device address in the caller's process, so the CPU crashes on one.
 // Copies go through a second view at a fixed distance, and kernels run in the device process.
@@ -91,6 +91,13 @@ Address registered_device_address(Address host);
 // Returns how many registrations the context had.
 int forget_registrations(const Context& context);
 int count_registrations();
+void show_registers_to(Context& context);
+
+bool is_io_memory(Address start, size_t bytes);
+// Refuses, or does worse, unless the posed driver maps registers.
+void admit_io_memory(unsigned flags);
+void show_io_memory(Context& context, Address start, size_t bytes, Address device);
+void hide_io_memory(Context& context, Address device);
 
 struct Location {
     int type, id;

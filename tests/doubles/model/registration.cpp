@@ -19,6 +19,7 @@ struct Registration {
     size_t bytes;
     Address device;
     int ordinal;
+    bool is_io = false;
 };
 
 auto& registrations = lasting<std::map<Address, Registration>>();
@@ -61,13 +62,31 @@ int open_file_of(const Area& area) {
 }
 
 void remove(Address start) {
-    auto [bytes, device, ordinal] = registrations.extract(start).mapped();
+    auto [bytes, device, ordinal, is_io] = registrations.extract(start).mapped();
+    reservations.erase(device - device % page_bytes);
+    if (is_io) {
+        for (Context* context : active_contexts()) hide_io_memory(*context, device);
+        return;
+    }
     for (Address at = device; at < device + bytes;) {
         size_t piece = mappings.at(at).bytes;
         remove_mapping(at);
         at += piece;
     }
-    reservations.erase(device);
+}
+
+void require_no_overlap(Address start, size_t bytes) {
+    for (const auto& [other, registration] : registrations) {
+        if (other >= start + bytes || start >= other + registration.bytes) continue;
+        misuse(already_registered, "the range overlaps one that is registered");
+    }
+}
+
+void register_io_memory(Address start, size_t bytes, unsigned flags, int ordinal) {
+    admit_io_memory(flags);
+    Address device = reserve(page_bytes, page_bytes, false) + start % page_bytes;
+    for (Context* context : active_contexts()) show_io_memory(*context, start, bytes, device);
+    registrations[start] = {bytes, device, ordinal, true};
 }
 
 }  // namespace
@@ -77,14 +96,12 @@ void register_host_memory(Address start, size_t bytes, unsigned flags) {
     const Context& context = current_context();
     require_no_capture_forbids();
     if (setting("HOST_REGISTER") == "none") refuse(not_supported);
+    require_no_overlap(start, bytes);
+    if (is_io_memory(start, bytes)) return register_io_memory(start, bytes, flags, context.ordinal);
     require(flags == (portable | mapped), "the double registers only as portable and mapped");
     require(bytes > 0 && (start | bytes) % page_bytes == 0, "the range is not whole pages");
     size_t total = bytes;
-    for (const auto& [other, registration] : registrations) {
-        total += registration.bytes;
-        if (other >= start + bytes || start >= other + registration.bytes) continue;
-        misuse(already_registered, "the range overlaps one that is registered");
-    }
+    for (const auto& [other, registration] : registrations) total += registration.bytes;
     if (total > size_t(number_setting("HOST_REGISTER").value_or(INT64_MAX))) refuse(out_of_memory);
     std::vector<std::shared_ptr<Memory>> pieces;
     for (Address at = start; at < start + bytes; at += pieces.back()->bytes) {
@@ -108,8 +125,16 @@ void unregister_host_memory(Address start) {
     require_no_capture_forbids();
     wait_for_device(context);
     if (!registrations.count(start)) misuse(not_registered, hex(start) + " starts no registration");
+    Registration was = registrations.at(start);
     remove(start);
-    require(area_at(start).is_memfd, "the memory was unmapped while it was registered");
+    require(was.is_io ? is_io_memory(start, was.bytes) : area_at(start).is_memfd,
+            "the memory was unmapped while it was registered");
+}
+
+void show_registers_to(Context& context) {
+    for (const auto& [start, each] : registrations) {
+        if (each.is_io) show_io_memory(context, start, each.bytes, each.device);
+    }
 }
 
 Address registered_device_address(Address host) {

@@ -20,7 +20,8 @@ constexpr uint32_t process_numbers = (1 << (24 - queue_pair_bits)) - 1;
 
 uint32_t own_number = 0;
 pid_t owner = 0;
-int listener = -1, bell = -1;
+int listener = -1, bell = -1, front = -1;
+void (*advance_front)(bool) = nullptr;
 bool is_asleep = false;
 Microseconds alarm_time = never;
 
@@ -54,9 +55,10 @@ void* run(void*) {
     std::vector<pollfd> polled;
     for (std::unique_lock lock(engine_mutex());;) {
         alarm_time = never;
+        if (advance_front) advance_front(!polled.empty() && polled[2].revents);
         advance_requesters();
         advance_responders();
-        polled = {{bell, POLLIN, 0}, {listener, POLLIN, 0}};
+        polled = {{bell, POLLIN, 0}, {listener, POLLIN, 0}, {front, POLLIN, 0}};
         Wire::list_all(polled);
         Microseconds left = std::max<Microseconds>(alarm_time - now(), 0);
         timespec patience{left / 1000000, left % 1000000 * 1000};
@@ -122,6 +124,12 @@ void close_sockets_in_child() {
     Wire::close_all_in_child();
 }
 
+void add_front(int descriptor, void (*advance)(bool)) {
+    front = descriptor;
+    advance_front = advance;
+    wake_at(0);
+}
+
 Microseconds now() {
     timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -133,6 +141,10 @@ void wake_at(Microseconds time) {
     alarm_time = time;
     if (is_asleep) eventfd_write(bell, 1);
     is_asleep = false;
+}
+
+void wake_if_asleep() {
+    if (is_asleep) wake_at(0);
 }
 
 bool has_come(Microseconds time) {

@@ -44,6 +44,8 @@ void apply(Nic& nic, const std::string& word) {
         nic.is_mlx5 = false;
     } else if (word == "no-atomics") {
         nic.has_atomics = false;
+    } else if (word == "no-devx") {
+        nic.has_devx = false;
     } else if (word.size() == 7 && word >= "switch0" && word <= "switch3") {
         nic.pci_switch = word.back() - '0';
     } else if (word != "ib") {
@@ -55,6 +57,7 @@ Nic describe(int index, const std::string& words) {
     Nic nic{};
     nic.index = index;
     nic.pci_switch = index % 4;
+    nic.is_big_endian = setting("NIC_ENDIAN") == "big";
     for (const std::string& word : split(words, '+')) apply(nic, word);
     nic.name = (nic.is_mlx5 ? "mlx5_" : "other_") + std::to_string(index);
     nic.guid = 0x0002c90300000000 | host() << 8 | index;
@@ -100,6 +103,12 @@ const Limits& limits() {
 }
 
 bool is_ipv4(const GidBytes& gid) { return gid[0] == 0 && gid[10] == 0xff && gid[11] == 0xff; }
+
+bool has_gid_at(const Nic& nic, size_t index) {
+    return index < nic.gids.size() && nic.gids[index].type > Gid::unreadable;
+}
+
+Mac mac_for(const GidBytes& gid) { return {0x02, 0xc9, gid[12], gid[13], gid[14], gid[15]}; }
 
 Envelope envelope_of(const Nic& nic, const Path& path) {
     return {host(),

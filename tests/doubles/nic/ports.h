@@ -14,6 +14,7 @@ using std::uint32_t;
 using std::uint64_t;
 
 using GidBytes = std::array<std::uint8_t, 16>;
+using Mac = std::array<std::uint8_t, 6>;
 
 struct Gid {
     enum Type { empty, unreadable, infiniband, roce_v1, roce_v2 } type = empty;
@@ -24,7 +25,9 @@ struct Nic {
     int index;
     std::string name;
     bool is_mlx5 = true, is_roce = false, is_active = true, has_atomics = true;
-    bool is_cut = false;  // Active, but no packet passes.
+    bool has_devx = true;
+    bool is_big_endian = false;  // In its answers to atomics of 8 bytes.
+    bool is_cut = false;         // Active, but no packet passes.
     int pci_switch;
     uint16_t lid;
     uint64_t guid;
@@ -63,6 +66,9 @@ struct Envelope {
 };
 
 bool is_ipv4(const GidBytes& gid);
+bool has_gid_at(const Nic& nic, size_t index);
+// The Ethernet address of the next hop towards a GID.
+Mac mac_for(const GidBytes& gid);
 Envelope envelope_of(const Nic& nic, const Path& path);
 // Null if it reaches a queue pair that has `path`.
 const char* why_lost(const Envelope& envelope, const Nic& nic, const Path& path);

@@ -48,17 +48,21 @@ void QueuePair::enter(State state) {
 }
 
 void QueuePair::post(Request request) {
+    if (state_ != State::error) request.injected = injected_error();
+    enqueue(std::move(request));
+    wake_at(0);
+}
+
+void QueuePair::enqueue(Request request) {
     if (state_ == State::error) return complete(request, Syndrome::flushed);
-    if (request.operation != Operation::bind) {
+    if (request.operation != Operation::bind && request.operation != Operation::nothing) {
         request.bytes = request.is_inline ? request.inline_data.size() : total_bytes(request.local);
         request.sequence = next_sequence;
         next_sequence = sequence_after(next_sequence, request.bytes, path.mtu);
     }
     request.lag = random_lag();
     request.not_before = request.lag ? now() + request.lag : 0;
-    request.injected = injected_error();
     requests_.push_back(std::move(request));
-    wake_at(0);
 }
 
 void QueuePair::post_receive(Request request) {
@@ -90,6 +94,11 @@ uint32_t sequence_after(uint32_t sequence, uint64_t bytes, uint32_t mtu) {
     return (sequence + std::max<uint64_t>((bytes + mtu - 1) / mtu, 1)) & 0xffffff;
 }
 
+Microseconds timeout_of(unsigned exponent) {
+    if (exponent == 0) return never;
+    return number_setting("NIC_TIMEOUT").value_or((4096ll << exponent) / 1000);
+}
+
 void report_fault(Operation operation, Objection objection) {
     const char* names[] = {"a WRITE",
                            "a READ",
@@ -97,7 +106,8 @@ void report_fault(Operation operation, Objection objection) {
                            "a compare-and-swap",
                            "a SEND",
                            "a receive",
-                           "binding an indirect key"};
+                           "binding an indirect key",
+                           "a NOP"};
     report_broken_rule(std::string(names[int(operation)]) + " failed: " + objection);
 }
 

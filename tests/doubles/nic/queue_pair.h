@@ -21,12 +21,16 @@ struct Request {
     uint32_t key = 0;  // To `bind`, the indirect key's local number.
     uint64_t address = 0;
     uint64_t operand = 0, compare = 0;  // To `bind`, the operand is the rights.
+    // A masked atomic may also have 4 bytes. A bit in the mask of an add ends a field.
+    bool is_masked = false;
+    uint64_t operand_mask = 0, compare_mask = 0;
+    bool answers_big_endian = false;
+    Syndrome injected = Syndrome::none;  // It is not carried out, but fails so.
 
     // Set when it is posted.
     uint64_t bytes = 0;
     uint32_t sequence = 0;
     Microseconds lag = 0, not_before = 0;
-    Syndrome injected = Syndrome::none;
 };
 
 enum class State { reset, initial, receiving, sending, error };
@@ -44,6 +48,8 @@ class QueuePair {
     // The front has checked that this follows the present state.
     void enter(State state);
     void post(Request request);
+    // The same for the NIC's own thread.
+    void enqueue(Request request);
     void post_receive(Request request);
 
     // For signalled requests, receives and whatever fails. It may not change the state.
@@ -57,7 +63,7 @@ class QueuePair {
     uint32_t most_fetches = 0, most_fetches_served = 0;
     Microseconds timeout = never;
     int retries = 0;
-    bool waits_for_receives = true;
+    bool waits_for_receives = true, serves_masked_atomics = true;
 
   private:
     friend class Responder;
@@ -88,6 +94,8 @@ class QueuePair {
 
 // The sequence number after a request's.
 uint32_t sequence_after(uint32_t sequence, uint64_t bytes, uint32_t mtu);
+// The time before each retry, from its logarithm as InfiniBand gives it.
+Microseconds timeout_of(unsigned exponent);
 void report_fault(Operation operation, Objection objection);
 
 void advance_requesters();

@@ -1,5 +1,5 @@
 // Sends a queue pair's requests in order, and completes them in order.
-#include <cstring>
+#include <algorithm>
 
 #include "nic/queue_pair.h"
 
@@ -28,6 +28,14 @@ bool QueuePair::issue() {
         return false;
     };
     if (request.injected != Syndrome::none) return fail_in_turn(request.injected, nullptr);
+    if (request.operation == Operation::nothing) {
+        if (issued_ > 0) {
+            ++issued_;
+        } else {
+            finish();
+        }
+        return true;
+    }
     if (request.operation == Operation::bind) {
         if (issued_ > 0) return false;
         Objection objection = bind(domain, request.key, request.operand, request.local);
@@ -38,7 +46,7 @@ bool QueuePair::issue() {
     if (request.bytes > limits().message_bytes) {
         return fail_in_turn(Syndrome::local_length, "it is longer than the port's limit");
     }
-    if (is_atomic(request.operation) && request.bytes != 8) {
+    if (is_atomic(request.operation) && request.bytes != 8 && !request.is_masked) {
         return fail_in_turn(Syndrome::local_length, "its result does not have 8 bytes");
     }
     if (fetches && most_fetches == 0) {
@@ -67,10 +75,10 @@ bool QueuePair::send_part(Request& request) {
     bool is_first = sent_bytes_ == 0, pauses = is_first && request.lag;
     uint64_t end = is_fetch(request.operation) ? 0 : request.bytes - sent_bytes_;
     uint64_t start = part_before(request.address, end, pauses ? 8 : most_payload);
-    Packet& packet =
-        wire_->draft({request.operation, Syndrome::none, is_first, start == 0, request.sequence,
-                      request.key, uint32_t(end - start), request.address, request.bytes, start,
-                      request.operand, request.compare});
+    Packet& packet = wire_->draft(
+        {request.operation, Syndrome::none, is_first, start == 0, request.sequence, request.key,
+         uint32_t(end - start), request.address, request.bytes, start, request.operand,
+         request.compare, request.is_masked, request.operand_mask, request.compare_mask});
     if (request.is_inline) {
         request.inline_data.copy(packet.payload(), end - start, start);
     } else {
@@ -97,13 +105,18 @@ void QueuePair::take_responses() {
         }
         if (packet->syndrome != Syndrome::none) return fail(packet->syndrome);
         const Request& request = requests_.front();
+        if (request.answers_big_endian) {
+            std::reverse(packet->payload(), packet->payload() + packet->payload_bytes);
+        }
         Objection objection = access({domain, local_write}, request.local, packet->offset,
                                      packet->payload_bytes, packet->payload(), true);
         if (objection) return fail(Syndrome::local_protection, objection);
         if (!packet->is_last) continue;
         fetches_ -= is_fetch(request.operation);
-        --issued_;
-        finish();
+        do {
+            --issued_;
+            finish();
+        } while (issued_ > 0 && requests_.front().operation == Operation::nothing);
     }
     if (wire_->has_ended()) lose_wire();
 }

@@ -57,6 +57,18 @@ Rights right_for(Operation operation) {
     return is_atomic(operation) ? remote_atomic : is_fetch(operation) ? remote_read : remote_write;
 }
 
+// What an atomic leaves in a word that held `old`.
+uint64_t updated(const Packet& packet, uint64_t old) {
+    if (packet.operation == Operation::fetch_add) {
+        // The top bit of each field is added without its carry.
+        uint64_t tops = packet.is_masked ? packet.operand_mask : 0;
+        return ((old & ~tops) + (packet.operand & ~tops)) ^ ((old ^ packet.operand) & tops);
+    }
+    uint64_t compared = packet.is_masked ? packet.compare_mask : UINT64_MAX;
+    uint64_t swapped = packet.is_masked ? packet.operand_mask : UINT64_MAX;
+    return (old ^ packet.compare) & compared ? old : (old & ~swapped) | (packet.operand & swapped);
+}
+
 }  // namespace
 
 void add_responder(int socket) { responders.emplace_back(socket); }
@@ -111,13 +123,15 @@ bool Responder::take(Packet& packet) {
     if (packet.is_first && !admit(packet)) return false;
     Operation operation = packet.operation;
     Use use{pair_->domain, right_for(operation)};
-    Objection invalid = peer_.envelope.path.mtu != pair_->path.mtu ? "the two ends' MTUs differ"
-                        : is_fetch(operation) && peer_.most_fetches > pair_->most_fetches_served
-                            ? "max_rd_atomic is above the responder's max_dest_rd_atomic"
-                        : is_atomic(operation) && !use.domain.nic->has_atomics
-                            ? "the responder has no atomics"
-                        : is_atomic(operation) && packet.address % 8 != 0 ? "the word is misaligned"
-                                                                          : nullptr;
+    Objection invalid =
+        peer_.envelope.path.mtu != pair_->path.mtu ? "the two ends' MTUs differ"
+        : is_fetch(operation) && peer_.most_fetches > pair_->most_fetches_served
+            ? "max_rd_atomic is above the responder's max_dest_rd_atomic"
+        : is_atomic(operation) && !use.domain.nic->has_atomics ? "the responder has no atomics"
+        : packet.is_masked && !pair_->serves_masked_atomics
+            ? "the responder's atomic_mode allows no masked atomics"
+        : is_atomic(operation) && packet.address % packet.bytes != 0 ? "the word is misaligned"
+                                                                     : nullptr;
     if (invalid) return refuse(packet, Syndrome::invalid_request, invalid);
     if (operation == Operation::send) return take_send(packet);
     Objection denied = pair_->rights & use.right
@@ -145,7 +159,7 @@ bool Responder::admit(const Packet& packet) {
 
 bool Responder::take_atomic(Packet& packet) {
     auto move = [&](uint64_t& word, bool is_to_memory) {
-        access({pair_->domain, remote_atomic}, packet.key, packet.address, sizeof word,
+        access({pair_->domain, remote_atomic}, packet.key, packet.address, packet.bytes,
                reinterpret_cast<char*>(&word), is_to_memory);
     };
     if (!update_.nic) {
@@ -157,8 +171,7 @@ bool Responder::take_atomic(Packet& packet) {
         move(update_.old, false);
     }
     if (!has_come(update_.time)) return false;
-    uint64_t old = update_.old, swapped = old == packet.compare ? packet.operand : old;
-    uint64_t word = packet.operation == Operation::fetch_add ? old + packet.operand : swapped;
+    uint64_t old = update_.old, word = updated(packet, old);
     move(word, true);
     if (update_.time) wake_at(0);
     update_ = {};
@@ -204,7 +217,7 @@ bool Responder::send_response() {
     packet.offset = packet.payload_bytes = 0;
     bool is_granted = request.syndrome == Syndrome::none;
     if (is_granted && is_atomic(request.operation)) {
-        packet.payload_bytes = sizeof request.operand;
+        packet.payload_bytes = request.bytes;
         std::memcpy(packet.payload(), &request.operand, sizeof request.operand);
     } else if (is_granted && request.operation == Operation::read) {
         packet.offset = part_before(request.address, request.offset);

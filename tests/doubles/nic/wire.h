@@ -24,7 +24,16 @@ enum class Syndrome : std::uint8_t {
     receiver_not_ready = 0x16,
 };
 
-enum class Operation : std::uint8_t { write, read, fetch_add, compare_swap, send, receive, bind };
+enum class Operation : std::uint8_t {
+    write,
+    read,
+    fetch_add,
+    compare_swap,
+    send,
+    receive,
+    bind,
+    nothing,
+};
 
 inline bool is_atomic(Operation operation) {
     return operation == Operation::fetch_add || operation == Operation::compare_swap;
@@ -51,6 +60,8 @@ struct Packet {
     uint64_t address, bytes;  // Of the whole request.
     uint64_t offset;          // Of the payload in it.
     uint64_t operand, compare;
+    bool is_masked;
+    uint64_t operand_mask, compare_mask;
 
     char* payload() { return reinterpret_cast<char*>(this + 1); }
 };

@@ -14,6 +14,8 @@ __device__ void relax() {
 
 extern "C" __global__ void __launch_bounds__(64) increment(int* counter, int*) { *counter += 1; }
 
+extern "C" __global__ void store(int** word, int* value) { *(int* volatile*)word = value; }
+
 extern "C" __global__ void add_atomically(int* counter, int*) {
 #if defined(__HIP_DEVICE_COMPILE__)
     __hip_atomic_fetch_add(counter, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);

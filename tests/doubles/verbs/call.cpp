@@ -17,6 +17,8 @@ struct Refusal {
 };
 
 auto& objects = *new std::map<const void*, Object*>;
+auto& objects_by_id = *new std::map<std::uint32_t, Object*>;
+std::uint32_t last_id = 0x100;
 auto& calls = *new std::map<std::string, long>;
 bool is_forked = false;
 const char* function_entered = "";
@@ -73,19 +75,25 @@ int enter(const char* function, Entry entry, void (*body)(void*), void* closure)
     return error;
 }
 
+long& counter(const char* name) { return calls[name]; }
+
+Object::Object(const char* noun) : kind(noun), id(++last_id) { objects_by_id[id] = this; }
+
 Object::~Object() {
     objects.erase(handle_);
-    for (Object* other : dependencies_) {
-        if (other) --other->dependents_;
-    }
+    objects_by_id.erase(id);
+    for (Object* other : dependencies_) --other->dependents_;
+}
+
+Object* Object::with_id(std::uint32_t id) {
+    auto found = objects_by_id.find(id);
+    return found == objects_by_id.end() ? nullptr : found->second;
 }
 
 void Object::add(const void* handle) { objects[handle_ = handle] = this; }
 
 void Object::depend_on(Object& other) {
-    Object** slot = dependencies_;
-    while (*slot) ++slot;
-    *slot = &other;
+    dependencies_.push_back(&other);
     ++other.dependents_;
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cerrno>
+#include <cstdint>
 #include <string>
+#include <vector>
 
 namespace doubles::verbs {
 
@@ -37,6 +39,9 @@ auto create(const char* function, Body body) {
     return made;
 }
 
+// What `doubles_calls` gives for a name.
+long& counter(const char* name);
+
 // What the caller holds a handle to. It cannot be destroyed while others depend on it.
 class Object {
   public:
@@ -52,27 +57,33 @@ class Object {
 
     void depend_on(Object& other);
     void destroy();
+    // The context that it belongs to.
+    const Object& root() const { return dependencies_.empty() ? *this : dependencies_[0]->root(); }
 
     template <typename T>
     static T& behind(const void* handle) {
         return static_cast<T&>(find(handle, T::noun));
     }
 
+    // Null if there is none.
+    static Object* with_id(std::uint32_t id);
+
     const char* const kind;
+    const std::uint32_t id;  // No two objects have the same, so that a mix-up of kinds shows.
 
   protected:
-    explicit Object(const char* noun) : kind(noun) {}
+    explicit Object(const char* noun);
 
   private:
     static Object& find(const void* handle, const char* noun);
     void add(const void* handle);
 
     const void* handle_ = nullptr;
-    Object* dependencies_[3] = {};
+    std::vector<Object*> dependencies_;
     int dependents_ = 0;
 };
 
 }  // namespace doubles::verbs
 
-// How often this process has called a function.
+// How often this process has called a function, or its count of "doorbells", "WQEs" or "CQEs".
 extern "C" long doubles_calls(const char* function);

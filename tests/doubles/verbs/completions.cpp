@@ -40,6 +40,7 @@ ibv_wc_opcode opcode_of(Operation operation) {
         case Operation::compare_swap: return IBV_WC_COMP_SWAP;
         case Operation::send: return IBV_WC_SEND;
         case Operation::receive: return IBV_WC_RECV;
+        case Operation::nothing:
         case Operation::bind: break;
     }
     return ibv_wc_opcode(MLX5DV_WC_UMR);

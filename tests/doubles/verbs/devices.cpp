@@ -138,7 +138,9 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* result) {
         device.max_cqe = (1 << 22) - 1;
         device.max_qp_rd_atom = device.max_qp_init_rd_atom = limits.reads;
         device.max_res_rd_atom = limits.reads * device.max_qp;
-        device.atomic_cap = nic.has_atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
+        // Linux offers only atomics that answer in the host's order.
+        device.atomic_cap =
+            nic.has_atomics && !nic.is_big_endian ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
         device.max_pkeys = nic.partitions.size();
         device.phys_port_cnt = 1;
     });

@@ -15,10 +15,6 @@ struct IndirectKey : Object {
 // The queue pairs' handles for verbs, by those for mlx5.
 auto& handles = *new std::map<const mlx5dv_qp_ex*, const ibv_qp_ex*>;
 
-void require_mlx5(const nic::Nic& nic) {
-    if (!nic.is_mlx5) misuse(EOPNOTSUPP, "the device is not an mlx5");
-}
-
 const ibv_qp_ex* handle_for(const mlx5dv_qp_ex* qp) {
     std::lock_guard lock(nic::engine_mutex());
     return handles[qp];

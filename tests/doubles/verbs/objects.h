@@ -34,6 +34,14 @@ struct Domain : Object {
     nic::Domain engine;
 };
 
+struct AddressHandle : Object {
+    static constexpr const char* noun = "address handle";
+    AddressHandle() : Object(noun) {}
+
+    ibv_ah handle{};
+    mlx5_wqe_av vector{};
+};
+
 struct CompletionQueue;
 
 struct Channel : Object {
@@ -98,6 +106,12 @@ struct QueuePair : Object, nic::QueuePair {
 
 const nic::Nic& nic_of(const ibv_device* device);
 ibv_mtu mtu_code(uint32_t bytes);
+// Without its MTU and its partition.
+nic::Path path_to(const nic::Nic& nic, const ibv_ah_attr& address);
+
+inline void require_mlx5(const nic::Nic& nic) {
+    if (!nic.is_mlx5) misuse(EOPNOTSUPP, "the device is not an mlx5");
+}
 
 // The context's operations.
 int poll_cq(ibv_cq* cq, int room, ibv_wc* found);

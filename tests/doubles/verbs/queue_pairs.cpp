@@ -1,7 +1,6 @@
 // Creating queue pairs, and taking them through their states.
 #include <cstring>
 
-#include "machine.h"
 #include "verbs/objects.h"
 
 namespace doubles::verbs {
@@ -81,29 +80,11 @@ void check_values(const nic::Nic& nic, const ibv_qp_attr& all) {
 }
 
 nic::Path path_of(const nic::Nic& nic, const ibv_qp_attr& all) {
-    const ibv_ah_attr& address = all.ah_attr;
-    require(address.port_num == all.port_num, "the address is for another port");
-    require(address.sl < 16, "the service level is out of range");
     require(all.path_mtu >= IBV_MTU_256 && all.path_mtu <= mtu_code(nic.mtu),
             "the MTU is unknown, or above the port's");
-    require(address.is_global || !nic.is_roce, "RoCE needs a global route header");
-    nic::Path path;
-    path.lid = address.dlid;
+    nic::Path path = path_to(nic, all.ah_attr);
     path.mtu = 128 << all.path_mtu;
-    if (!(path.is_global = address.is_global)) return path;
-    path.gid_index = address.grh.sgid_index;
-    std::memcpy(path.gid.data(), address.grh.dgid.raw, path.gid.size());
-    require(
-        path.gid_index < nic.gids.size() && nic.gids[path.gid_index].type > nic::Gid::unreadable,
-        "there is no GID at the source's index");
-    // Linux finds no route to resolve the address by.
-    if (nic::is_ipv4(path.gid) != nic::is_ipv4(nic.gids[path.gid_index].bytes)) refuse(EINVAL);
     return path;
-}
-
-nic::Microseconds timeout_of(uint8_t exponent) {
-    if (exponent == 0) return nic::never;
-    return number_setting("NIC_TIMEOUT").value_or((4096ll << exponent) / 1000);
 }
 
 void modify(QueuePair& pair, const ibv_qp_attr& given, int mask) {
@@ -122,7 +103,7 @@ void modify(QueuePair& pair, const ibv_qp_attr& given, int mask) {
     pair.peer = all.dest_qp_num;
     pair.most_fetches = all.max_rd_atomic;
     pair.most_fetches_served = all.max_dest_rd_atomic;
-    pair.timeout = timeout_of(all.timeout);
+    pair.timeout = nic::timeout_of(all.timeout);
     pair.retries = all.retry_cnt;
     pair.waits_for_receives = all.rnr_retry == 7;
     pair.handle.qp_base.state = to;
