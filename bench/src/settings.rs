@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use symheap::{Config, DriverChoice, LinkChoice, QpType};
+use symheap::{Config, Doorbell, DriverChoice, LinkChoice, QpType};
 use symheap_core::parse_seconds;
 
 #[derive(Args, Clone, Copy, Default)]
@@ -20,6 +20,10 @@ pub struct Settings {
     /// How verbs makes queue pairs: auto, standard or mlx5dv [default: SYMHEAP_QP_TYPE, or auto]
     #[arg(long, global = true, value_name = "NAME")]
     pub qp_type: Option<QpType>,
+
+    /// Who rings the NIC under ibgda: auto, blueflame or record [default: SYMHEAP_DOORBELL, or auto]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub doorbell: Option<Doorbell>,
 
     /// The GPU of every rank, among the visible ones [default: SYMHEAP_DEVICE, or one for each]
     #[arg(long, global = true, value_name = "ORDINAL")]
@@ -40,6 +44,7 @@ impl Settings {
         let config = self.driver.into_iter().fold(Config::new(), Config::driver);
         let config = self.link.into_iter().fold(config, Config::link);
         let config = self.qp_type.into_iter().fold(config, Config::qp_type);
+        let config = self.doorbell.into_iter().fold(config, Config::doorbell);
         let config = self.device.into_iter().fold(config, Config::device);
         let config = self.blocks.into_iter().fold(config, Config::blocks);
         self.timeout.into_iter().fold(config, Config::timeout)
@@ -57,6 +62,7 @@ impl Settings {
             ("SYMHEAP_DRIVER", self.driver.map(|driver| driver.to_string())),
             ("SYMHEAP_LINK", self.link.map(|link| link.to_string())),
             ("SYMHEAP_QP_TYPE", self.qp_type.map(|qp_type| qp_type.to_string())),
+            ("SYMHEAP_DOORBELL", self.doorbell.map(|doorbell| doorbell.to_string())),
             ("SYMHEAP_DEVICE", self.device.map(|device| device.to_string())),
             ("SYMHEAP_BLOCKS", self.blocks.map(|blocks| blocks.to_string())),
             ("SYMHEAP_TIMEOUT", self.timeout.map(|timeout| timeout.as_secs_f64().to_string())),

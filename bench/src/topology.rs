@@ -14,7 +14,8 @@ A lane is own, mapped (loads and stores), attach (the kernel copies from the oth
 (two copies, through host memory that both map), the name of a link, or none. Ordinary buffers are
 host memory outside the heap. Peer access is what a rank's driver says of another's GPU: same,
 atomics (with loads and stores), access (without atomics), none, or hidden if the rank does not see
-that GPU. Lanes come from trials at start-up, not from peer access.
+that GPU. Lanes come from trials at start-up, not from peer access. Under ibgda each rank has a
+doorbell, blueflame or record.
 
 Examples:
   symheap topology -n 8
@@ -28,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     ranks: Ranks,
 
-    /// Print one JSON object a rank: rank, host, numa_node, device, domain, peer_access, lanes
+    /// Print one JSON object a rank: rank, host, numa_node, device, domain, peer_access, lanes, ibgda
     #[arg(long)]
     json: bool,
 }
@@ -85,6 +86,7 @@ fn lanes(topology: &Topology, from: usize, memory: Option<MemoryKind>) -> Vec<&s
         Some(Lane::Mapped) => "mapped",
         Some(Lane::Attach) => "attach",
         Some(Lane::Staged) => "staged",
+        Some(_) if memory == Some(MemoryKind::Device) => topology.device_link().unwrap_or("link"),
         Some(_) => topology.link().unwrap_or("link"),
         None => "none",
     };
@@ -111,6 +113,11 @@ fn object(topology: &Topology, rank: usize, access: &[&str]) -> Value {
             "host": lanes(topology, rank, Some(MemoryKind::Host)),
             "ordinary": lanes(topology, rank, None),
             "device": device.map(|_| lanes(topology, rank, Some(MemoryKind::Device))),
+        },
+        "ibgda": match (topology.doorbell(rank), topology.ibgda_obstacle()) {
+            (Some((mode, reason)), _) => json!({ "doorbell": mode.name(), "reason": reason }),
+            (None, Some(reason)) => json!({ "doorbell": null, "reason": reason }),
+            (None, None) => Value::Null,
         },
     })
 }
@@ -143,10 +150,22 @@ fn report(topology: &Topology, access: Pairs) -> String {
         sections.push(table("Devices", ["device", "name", "UUID", "PCI", "NUMA"], rows));
         sections.push(pairs("Peer access", access));
         sections.push(pairs("Lanes to device memory", all_lanes(Some(MemoryKind::Device))));
+        sections.extend(ibgda(topology));
     }
     sections.push(pairs("Lanes to ordinary buffers", all_lanes(None)));
     sections.push(pairs("Lanes to host memory", all_lanes(Some(MemoryKind::Host))));
     sections.join("\n")
+}
+
+fn ibgda(topology: &Topology) -> Option<String> {
+    let row = |rank: usize| {
+        let (mode, reason) = topology.doorbell(rank)?;
+        Some(vec![rank.to_string(), mode.to_string(), reason.to_owned()])
+    };
+    match topology.ibgda_obstacle() {
+        Some(reason) => Some(format!("IBGDA\n  passed over: {reason}")),
+        None => row(0).map(|_| table("IBGDA", ["rank", "doorbell", "since"], (0..).map_while(row))),
+    }
 }
 
 fn pairs(title: &str, pairs: Pairs) -> String {

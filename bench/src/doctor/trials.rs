@@ -5,7 +5,9 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use symheap::{Attach, Config, DriverChoice, Error, GpuDirect, LinkChoice, QpType, Simd, World};
+use symheap::{
+    Attach, Config, Doorbell, DriverChoice, Error, GpuDirect, LinkChoice, QpType, Simd, World,
+};
 use symheap_gpu::Device;
 
 use super::{Finding, Kind};
@@ -38,6 +40,9 @@ const VARIABLES: &[(&str, Override)] = &[
     ("SYMHEAP_RDMA_TRAFFIC_CLASS", |config| config.rdma_traffic_class(0)),
     ("SYMHEAP_RDMA_SERVICE_LEVEL", |config| config.rdma_service_level(0)),
     ("SYMHEAP_RDMA_PARTITION_KEY", |config| config.rdma_partition_key(None)),
+    ("SYMHEAP_DOORBELL", |config| config.doorbell(Doorbell::Auto)),
+    ("SYMHEAP_IBGDA_CHANNELS", |config| config.ibgda_channels(1)),
+    ("SYMHEAP_IBGDA_DEPTH", |config| config.ibgda_depth(64)),
 ];
 
 /// Those that cannot be wrong, and those of the launcher and of the peer benchmarks.
@@ -90,8 +95,15 @@ pub fn on_gpu(device: &Device) -> Result<World, String> {
 }
 
 pub fn links() -> impl Iterator<Item = Finding> {
-    let between_hosts = if has_verbs() { "verbs, or tcp if some rank lacks it" } else { "tcp" };
+    let between_hosts = match has_verbs() {
+        true if IBGDA.is_ok() => "ibgda for GPUs and verbs for the rest, or the best that all have",
+        true => "verbs, or tcp if some rank lacks it",
+        false => "tcp",
+    };
     LinkChoice::ALL.iter().map(move |&choice| {
+        if choice == LinkChoice::Ibgda {
+            return Finding::new(Kind::Link, choice, IBGDA.clone());
+        }
         let detail = join(isolated(None).link(choice)).map(|world| match choice {
             LinkChoice::Auto => format!(
                 "picks {}, since ranks that share memory need no link; between hosts, \
@@ -113,6 +125,21 @@ fn has_verbs() -> bool {
     static HAS_VERBS: LazyLock<bool> =
         LazyLock::new(|| join(isolated(None).link(LinkChoice::Verbs)).is_ok());
     *HAS_VERBS
+}
+
+/// What `auto` makes of the doorbell on the first GPU, or why IBGDA is unusable.
+static IBGDA: LazyLock<Result<String, String>> = LazyLock::new(|| {
+    let world = join(isolated(None).driver(DriverChoice::Auto).link(LinkChoice::Ibgda))?;
+    Ok(format!("a kernel wrote through it{}", doorbell_of(&world)))
+});
+
+fn doorbell_of(world: &World) -> String {
+    let doorbell = world.topology().doorbell(world.rank());
+    doorbell.map_or_else(String::new, |(mode, reason)| format!("; doorbell {mode}, since {reason}"))
+}
+
+fn concerns_ibgda(setting: &str) -> bool {
+    setting.starts_with("SYMHEAP_IBGDA_") || ["SYMHEAP_DOORBELL", "--doorbell"].contains(&setting)
 }
 
 fn concerns_verbs(setting: &str) -> bool {
@@ -162,6 +189,12 @@ pub fn settings(flags: Settings) -> Vec<Finding> {
             // The host driver would ignore these.
             "SYMHEAP_DEVICE" | "--device" => isolated(heeded).driver(driver_in_use(flags)),
             _ if concerns_verbs(name) && has_verbs() => isolated(heeded).link(LinkChoice::Verbs),
+            _ if concerns_ibgda(name) && IBGDA.is_ok() => {
+                isolated(heeded).driver(DriverChoice::Auto).link(LinkChoice::Ibgda)
+            }
+            "SYMHEAP_LINK" | "--link" if IBGDA.is_ok() => {
+                isolated(heeded).driver(driver_in_use(flags))
+            }
             _ => isolated(heeded),
         };
         // A failure that happens without the setting is not the setting's.
@@ -182,12 +215,15 @@ pub fn settings(flags: Settings) -> Vec<Finding> {
             Finding::new(Kind::Setting, name, Ok(detail.to_owned()))
         });
     }
-    let Settings { driver, link, qp_type, device, blocks, timeout: _ } = flags;
+    let Settings { driver, link, qp_type, doorbell, device, blocks, timeout: _ } = flags;
     findings
         .extend(driver.map(|it| judge("--driver", it.to_string(), &|config| config.driver(it))));
     findings.extend(link.map(|it| judge("--link", it.to_string(), &|config| config.link(it))));
     findings
         .extend(qp_type.map(|it| judge("--qp-type", it.to_string(), &|config| config.qp_type(it))));
+    findings.extend(
+        doorbell.map(|it| judge("--doorbell", it.to_string(), &|config| config.doorbell(it))),
+    );
     findings
         .extend(device.map(|it| judge("--device", it.to_string(), &|config| config.device(it))));
     findings

@@ -14,7 +14,7 @@ use symheap_lanes::{Attach, GpuDirect};
 use symheap_ops::plan::Plan;
 use symheap_simd::{Isa, Simd};
 
-use crate::world::{RdmaConfig, TcpConfig};
+use crate::world::{IbgdaConfig, IbgdaSettings, RdmaConfig, TcpConfig};
 
 pub(crate) use joining::Joining;
 use joining::Meeting;
@@ -48,7 +48,7 @@ named_enum! {
         Tcp = "tcp",
         /// RDMA verbs.
         Verbs = "verbs",
-        /// RDMA driven by GPU kernels.
+        /// RDMA driven by GPU kernels, and verbs for the rest.
         Ibgda = "ibgda",
     }
 }
@@ -75,6 +75,7 @@ pub struct Config {
     pub(crate) link: Option<LinkChoice>,
     pub(crate) tcp: TcpConfig,
     pub(crate) rdma: RdmaConfig,
+    pub(crate) ibgda: IbgdaConfig,
     timeout: Option<Duration>,
     heap_limit: Option<usize>,
     threads: Option<usize>,
@@ -113,6 +114,7 @@ pub(crate) struct Settings {
     pub device: Option<usize>,
     pub blocks: Option<usize>,
     pub gpu_direct: GpuDirect,
+    pub ibgda: IbgdaSettings,
     pub cache: Option<PathBuf>,
     /// A bad one matters only to a GPU driver.
     pub local_rank: Result<Option<usize>>,
@@ -256,6 +258,7 @@ impl Config {
             device: number(self.device, "SYMHEAP_DEVICE", 0..=MOST_GPUS - 1)?,
             blocks: number(self.blocks, "SYMHEAP_BLOCKS", 1..=MOST_BLOCKS)?,
             gpu_direct: gpu_direct.unwrap_or(GpuDirect::Auto),
+            ibgda: self.ibgda.resolve()?,
             cache: cache.or_else(|| Some(dirs::cache_dir()?.join("symheap"))),
             local_rank,
             is_thread: self.ranks_in_process.is_some(),
@@ -278,7 +281,11 @@ pub(crate) fn setting<T>(
     set.map(Ok).or_else(|| text().map(|text| parse(name, &text))).transpose()
 }
 
-fn number(set: Option<usize>, name: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {
+pub(crate) fn number(
+    set: Option<usize>,
+    name: &str,
+    range: RangeInclusive<usize>,
+) -> Result<Option<usize>> {
     let bad = |text: &str| {
         Error::setting(name, text, format!("a number from {} to {}", range.start(), range.end()))
     };
@@ -295,6 +302,7 @@ impl fmt::Debug for Config {
             .field("link", &self.link)
             .field("tcp", &self.tcp)
             .field("rdma", &self.rdma)
+            .field("ibgda", &self.ibgda)
             .field("timeout", &self.timeout)
             .field("heap_limit", &self.heap_limit)
             .field("threads", &self.threads)

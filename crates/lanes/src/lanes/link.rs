@@ -80,10 +80,12 @@ impl Lanes {
         link.map_or(Ok(()), |link| link.watch(peer)).map_err(|fault| fault.on(self.rank()))
     }
 
-    /// Offers a device heap to the link, if that has peers. Says whether it reaches the heap now.
+    /// Offers a device heap to the link, if that has started. Says whether it reaches the heap now.
     pub(crate) fn register_heap(&self, heap: &Arc<Heap>) -> bool {
-        let has_peers = (0..self.routes.len()).any(|peer| !self.is_mapped(peer.into()));
-        let Some(linked) = self.linked.as_ref().filter(|_| has_peers) else { return false };
+        let size = self.routes.len();
+        // A world of one asks only in order to try a link that was named.
+        let is_started = size == 1 || (0..size).any(|peer| !self.is_mapped(peer.into()));
+        let Some(linked) = self.linked.as_ref().filter(|_| is_started) else { return false };
         // SAFETY: the heap is kept with the link, which is closed first.
         let outcome =
             unsafe { linked.device_heap.get_or_init(|| heap.clone()).register_with(&linked.link) };

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use symheap_core::{Deadline, Error, Fault, MemoryKind, Rank, Result};
+use symheap_core::{Deadline, Error, Fault, Rank, Result};
 use symheap_device::MOST_MEMBERS;
-use symheap_lanes::{DeviceLanes, GpuDirect, Lanes};
-use symheap_ops::device::{Accelerator, FarMemory, Watchdog};
+use symheap_lanes::{DeviceLanes, Lanes};
+use symheap_ops::device::{Accelerator, Watchdog};
 use symheap_ops::plan::Spread;
-use symheap_topology::{Place, Topology, assemble};
+use symheap_topology::{Ibgda, Place, Topology, assemble};
 
+use super::far;
 use super::meeting::Meeting;
+use super::network::Network;
 use crate::config::Settings;
-use crate::{DriverChoice, Gpu};
+use crate::{DriverChoice, Gpu, LinkChoice};
 
 /// By default four teams' collectives fit a GPU at once, and more blocks than this gain nothing.
 const TEAMS_AT_ONCE: usize = 4;
@@ -63,6 +65,7 @@ pub struct Devices {
     mapped: Vec<Vec<bool>>,
     /// Each rank's. The ranks of one all map each other.
     domains: Vec<usize>,
+    ibgda: Ibgda,
 }
 
 impl Devices {
@@ -102,13 +105,21 @@ fn domains(mapped: &[Vec<bool>]) -> Vec<usize> {
 /// Settles on one driver, and maps what can be mapped. `host_mapped` is whose host heap each maps,
 /// and `attached` whose process it can read.
 pub fn connect(
-    meeting: &mut Meeting,
+    (meeting, network): (&mut Meeting, &Network),
     host: &Arc<Lanes>,
     (gpu, settings): (Option<Arc<symheap_gpu::Gpu>>, &Settings),
     offers: Vec<Offer>,
     [host_mapped, attached]: [&[Vec<bool>]; 2],
 ) -> Result<(Option<Devices>, Topology)> {
-    let is_named = offers.iter().any(|offer| offer.is_named && offer.driver != "host");
+    let needs_gpus = network.choice == LinkChoice::Ibgda;
+    if let Some(rank) = offers.iter().position(|offer| needs_gpus && offer.driver == "host") {
+        let reason = "kernels drive it, and that rank has the host driver; give it a GPU, or set \
+                      SYMHEAP_LINK=verbs";
+        let what = format!("the ibgda link of rank {rank}");
+        return Err(Error::Unavailable { what, reason: reason.to_owned() });
+    }
+    let is_named =
+        needs_gpus || offers.iter().any(|offer| offer.is_named && offer.driver != "host");
     let odd = offers.iter().position(|offer| offer.driver != offers[0].driver);
     let devices = match (odd, gpu) {
         (Some(odd), _) if is_named => {
@@ -116,19 +127,20 @@ pub fn connect(
             return Err(Error::mismatch("start-up", "driver", sides));
         }
         (None, Some(gpu)) => {
-            map_heaps(meeting, (host, host_mapped), (gpu, settings), &offers, is_named)?
+            map_heaps((meeting, network), (host, host_mapped), (gpu, settings), &offers, is_named)?
         }
         _ => None,
     };
     let places = offers.into_iter().map(|offer| offer.place).collect();
     let device_mapped = devices.as_ref().map_or(&[][..], |devices| &devices.mapped);
     let topology = assemble(places, [host_mapped, attached], device_mapped, host.link_name());
-    Ok((devices, topology))
+    let ibgda = devices.as_ref().map_or(Ibgda::Unneeded, |devices| devices.ibgda.clone());
+    Ok((devices, ibgda.note_in(topology)))
 }
 
 /// `None` if a GPU has no room for a heap, and no rank insists on one.
 fn map_heaps(
-    meeting: &mut Meeting,
+    (meeting, network): (&mut Meeting, &Network),
     (host, host_mapped): (&Arc<Lanes>, &[Vec<bool>]),
     (gpu, settings): (Arc<symheap_gpu::Gpu>, &Settings),
     offers: &[Offer],
@@ -181,38 +193,16 @@ fn map_heaps(
     meeting.all_gather(watchdog.as_ref().map(drop).map_err(Error::clone), liveness)?;
 
     let domains = domains(&mapped);
-    let far = connect_far(meeting, &mut lanes, settings, (&domains, host_mapped))?;
-    let (ranks_on_gpu, far) = (own.ranks_on_gpu(offers), FarMemory::new(far));
+    let (far, ibgda) =
+        far::connect((meeting, network), &mut lanes, (&gpu, settings), (&domains, host_mapped))?;
+    let ranks_on_gpu = own.ranks_on_gpu(offers);
     Ok(Some(Devices {
         watchdog: watchdog?,
         gpu: Gpu::new(rank, gpu.clone()),
         accelerator: Arc::new(Accelerator { gpu, far, lanes, ranks_on_gpu }),
         domains,
+        ibgda,
         most_blocks: offers.iter().map(|offer| offer.most_blocks(offers)).collect(),
         mapped,
     }))
-}
-
-/// Gives each rank a porter if some are far from each other. Returns the kind of far memory.
-fn connect_far(
-    meeting: &mut Meeting,
-    lanes: &mut DeviceLanes,
-    settings: &Settings,
-    (domains, host_mapped): (&[usize], &[Vec<bool>]),
-) -> Result<MemoryKind> {
-    if domains.iter().all(|&domain| domain == domains[0]) {
-        return Ok(MemoryKind::Host);
-    }
-    let liveness = lanes.host().liveness().clone();
-    let card = lanes.porter_card(settings.gpu_direct != GpuDirect::Off);
-    let cards = meeting.all_gather(card, Some(&liveness))?;
-    let is_linked = |(rank, row): (usize, &Vec<bool>)| {
-        row.iter().zip(domains).all(|(&is_mapped, &domain)| !is_mapped || domain == domains[rank])
-    };
-    let is_direct = cards.iter().all(|card| card.is_direct && card.is_ordered)
-        && host_mapped.iter().enumerate().all(is_linked);
-    let hired = lanes.hire_porter(cards, Deadline::after(meeting.timeout));
-    // As a value, so that this rank stays until all have mapped its desk.
-    meeting.all_gather(Ok(hired), Some(&liveness))?.into_iter().collect::<Result<()>>()?;
-    Ok(if is_direct { MemoryKind::Device } else { MemoryKind::Host })
 }

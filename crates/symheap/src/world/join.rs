@@ -43,7 +43,7 @@ pub fn join(config: &Config) -> Result<Team> {
     });
     let ((cards, cores), offers): ((Vec<_>, Vec<_>), Vec<_>) =
         meeting.all_gather(card, None)?.into_iter().unzip();
-    let ((mut lanes, network), gpu, settings) = opened?;
+    let ((mut lanes, mut network), gpu, settings) = opened?;
 
     let usable = std::thread::available_parallelism().map_or(1, usize::from);
     let share = cores[rank.index()].share(&cores, usable);
@@ -72,8 +72,13 @@ pub fn join(config: &Config) -> Result<Team> {
     let everyone: Vec<Rank> = (0..size).map(Rank::new).collect();
     let all_mapped = domains.iter().all(|&domain| domain == domains[0]);
     network.start((&mut meeting, &lanes), all_mapped, gpu.as_deref())?;
-    let (devices, topology) =
-        devices::connect(&mut meeting, &lanes, (gpu, &settings), offers, [&mapped, &attached])?;
+    let (devices, topology) = devices::connect(
+        (&mut meeting, &network),
+        &lanes,
+        (gpu, &settings),
+        offers,
+        [&mapped, &attached],
+    )?;
     let layout = Layout::new(domains.iter().copied(), crowded.contains(&true));
     let mut form = |areas| {
         let exchange = |mine| meeting.all_gather(mine, Some(lanes.liveness()));

@@ -3,10 +3,16 @@
 mod cores;
 mod devices;
 mod drivers;
+mod far;
+#[cfg_attr(not(feature = "ibgda"), path = "no_ibgda.rs")]
+mod ibgda;
+mod ibgda_config;
 mod join;
 mod meeting;
 mod network;
 mod rdma_config;
+#[cfg(feature = "verbs")]
+mod stages;
 #[cfg_attr(not(feature = "tcp"), path = "no_tcp.rs")]
 mod tcp;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
@@ -23,6 +29,7 @@ use crate::{Config, Gpu, Team, Topology};
 
 pub(crate) use devices::Devices;
 
+pub(crate) use ibgda_config::{IbgdaConfig, IbgdaSettings};
 pub(crate) use network::TcpConfig;
 pub(crate) use rdma_config::RdmaConfig;
 

@@ -57,7 +57,8 @@ pub struct Network {
     pub carries_all: bool,
     /// Whether that is the user's choice, which holds for device memory too.
     pub is_named: bool,
-    choice: LinkChoice,
+    /// This rank's, and once the link has started the one that all have agreed on.
+    pub choice: LinkChoice,
     tcp: Option<Tcp>,
     verbs: Option<Verbs>,
 }
@@ -75,7 +76,7 @@ impl Network {
             LinkChoice::Auto => true,
             LinkChoice::Tcp => tcp.is_some(),
             LinkChoice::Verbs => verbs.is_some(),
-            LinkChoice::Ibgda => false,
+            LinkChoice::Ibgda => verbs.is_some() && cfg!(feature = "ibgda"),
         };
         if !is_built {
             let reason = "this build of symheap does not have it; use auto".to_owned();
@@ -92,9 +93,15 @@ impl Network {
         })
     }
 
+    /// The verbs link, if that is the one that has started.
+    #[cfg(feature = "ibgda")]
+    pub fn verbs(&self) -> Option<&symheap_verbs::VerbsLink> {
+        self.verbs.as_ref()?.started()
+    }
+
     /// Starts one link on all ranks, unless each maps all the others.
     pub fn start(
-        &self,
+        &mut self,
         (meeting, lanes): (&mut Meeting, &Lanes),
         all_mapped: bool,
         gpu: Option<&Gpu>,
@@ -104,6 +111,7 @@ impl Network {
         let Some(link) = self.link.as_ref().filter(|_| is_needed) else { return Ok(()) };
         let (rank, liveness) = (lanes.rank(), Some(&**lanes.liveness()));
         let choice = agree(&meeting.all_gather(Ok(self.choice.to_string()), liveness)?)?;
+        self.choice = choice;
         if let Some((verbs, tcp)) = self.verbs.as_ref().zip(self.tcp.as_ref())
             && choice != LinkChoice::Tcp
             && verbs.start((meeting, lanes), choice, tcp, gpu)?

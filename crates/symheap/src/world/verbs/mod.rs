@@ -5,8 +5,6 @@ mod switch;
 
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use symheap_core::{Error, Link, Rank, Result};
 use symheap_gpu::Gpu;
 use symheap_host::HostDriver;
@@ -16,6 +14,7 @@ use symheap_verbs::{Port, PortId, Position, Settings, VerbsLink, nearest, spread
 use super::RdmaConfig;
 use super::meeting::Meeting;
 use super::network::next_linked;
+use super::stages::{Setback, Stages};
 use super::tcp::Tcp;
 use crate::LinkChoice;
 use switch::Switch;
@@ -24,13 +23,6 @@ use switch::Switch;
 pub struct Verbs {
     settings: Settings,
     switch: Arc<Switch>,
-}
-
-/// Why the ranks do without verbs. All of them have the same.
-enum Setback {
-    /// TCP may yet work.
-    Unusable(Error),
-    Fatal(Error),
 }
 
 impl Verbs {
@@ -48,6 +40,12 @@ impl Verbs {
     /// It leads to TCP until `start` has succeeded.
     pub fn link(&self) -> Arc<dyn Link> {
         self.switch.clone()
+    }
+
+    /// The link itself, once `start` has succeeded.
+    #[cfg(feature = "ibgda")]
+    pub fn started(&self) -> Option<&VerbsLink> {
+        self.switch.verbs.get()
     }
 
     /// Whether the world now uses verbs, given the `choice` that its ranks have agreed on.
@@ -116,29 +114,5 @@ fn on(rank: Rank, error: Error) -> Error {
             Error::Unavailable { what: format!("{what} of rank {rank}"), reason }
         }
         other => other,
-    }
-}
-
-struct Stages<'a> {
-    meeting: &'a mut Meeting,
-    lanes: &'a Lanes,
-}
-
-impl Stages<'_> {
-    /// Gives our `outcome` and what each rank has to `tell` of its own, if all have succeeded.
-    fn pass<T, Told: Serialize + DeserializeOwned>(
-        &mut self,
-        outcome: Result<T>,
-        tell: impl FnOnce(&T) -> Told,
-    ) -> Result<(T, Vec<Told>), Setback> {
-        // A failure goes as a value, so that the meeting can go on. But nothing makes up for a
-        // setting that names what is not there.
-        let report = match &outcome {
-            Err(error @ Error::Setting { .. }) => Err(error.clone()),
-            outcome => Ok(outcome.as_ref().map(tell).map_err(Error::clone)),
-        };
-        let reports = self.meeting.all_gather(report, Some(self.lanes.liveness()));
-        let told: Result<_> = reports.map_err(Setback::Fatal)?.into_iter().collect();
-        told.and_then(|told| Ok((outcome?, told))).map_err(Setback::Unusable)
     }
 }

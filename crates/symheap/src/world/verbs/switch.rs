@@ -11,7 +11,7 @@ use symheap_verbs::VerbsLink;
 
 pub struct Switch {
     tcp: Arc<dyn Link>,
-    verbs: OnceLock<VerbsLink>,
+    pub verbs: OnceLock<VerbsLink>,
     host: Arc<HostDriver>,
     /// What TCP was given.
     exposed: Mutex<Vec<(Remote, Span)>>,
