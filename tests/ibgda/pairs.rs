@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustix::process::{WaitOptions, waitpid};
 use symheap_core::{Doorbell, Driver, Link, MemoryKind, QpType, Remote, Space, Span};
 use symheap_device::nic::{Nic, Queues};
 use symheap_device::queue::Site;
@@ -11,7 +12,7 @@ use symheap_ibgda::{Mlx5Nic, Settings};
 use crate::ends::{End, MIB, noise, pair, until};
 use crate::rig::{open, read, write};
 use crate::support::nic_calls::calls;
-use crate::support::{Ranks, assert_mentions};
+use crate::support::{Ranks, assert_mentions, process};
 
 const HEAP: Remote = Remote { kind: MemoryKind::Device, space: Space::Heap, offset: 0 };
 const SEGMENT: usize = 2 * MIB;
@@ -172,5 +173,29 @@ fn numbers_that_are_not_a_peers_are_refused() {
         for numbers in [&[7][..], &[7, 1 << 24]] {
             assert_mentions(&queues.connect(numbers).unwrap_err(), &["do not fit"]);
         }
+    });
+}
+
+#[test]
+fn a_pair_that_the_firmware_keeps_at_first_is_destroyed_before_its_completions() {
+    on_bench(Ranks::new(1).env("DOUBLES_FAIL", "mlx5dv_devx_obj_destroy:1"), |bench| {
+        drop(bench.team());
+        assert_eq!([c"mlx5dv_devx_obj_create", c"mlx5dv_devx_obj_destroy"].map(calls), [8, 9]);
+    });
+}
+
+/// The double reports any call that the child makes.
+#[test]
+fn a_forked_child_makes_no_pair_and_destroys_none() {
+    on_bench(Ranks::new(1), |bench| {
+        let team = bench.team();
+        let Some(child) = process::fork() else {
+            let is_refused = bench.nics[0].open(&[1.into()]).is_err();
+            drop(team);
+            std::process::exit((!is_refused).into());
+        };
+        let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+        assert_eq!(status.exit_status(), Some(0));
+        bench.assert_writes(&*team[0], 0, 0);
     });
 }

@@ -122,6 +122,16 @@ fn what_one_rank_lacks_sends_all_back_to_verbs_and_then_to_tcp() {
 }
 
 #[test]
+fn registers_that_suffice_for_the_trial_but_not_for_the_world_lead_to_verbs() {
+    let ranks = Ranks::new(3).env("SYMHEAP_DRIVER", "nvidia").env("DOUBLES_NIC_DEDICATED", "none");
+    ranks.env("DOUBLES_NIC_UARS", 5).run_unjoined(|| {
+        let world = join_apart();
+        assert_mentions(&world.topology().ibgda_obstacle().unwrap(), &["doorbell register"]);
+        assert_sums(&world, 100);
+    });
+}
+
+#[test]
 fn what_one_rank_lacks_is_an_error_on_all_if_the_link_is_named() {
     for (variables, phrase) in OBSTACLES {
         let ranks = named("nvidia", variables).env("SYMHEAP_DOORBELL", "record");

@@ -73,6 +73,13 @@ impl Mlx5Nic {
         Ok(Self { yard: Arc::new(yard), channels: settings.channels, doorbell })
     }
 
+    /// Gets the memory and the registers for a team of `members` now, while a lack of them can still
+    /// lead to another link.
+    pub fn provide_for(&self, members: usize) -> Result<()> {
+        let provided = self.yard.pool.provide(members * self.channels);
+        provided.map_err(|fault| fault.on(self.yard.devx.link.rank()))
+    }
+
     /// Its mode, which is not `Auto`, and the reason, worded to follow "since".
     pub fn doorbell(&self) -> (Doorbell, &str) {
         (self.doorbell.0, &self.doorbell.1)

@@ -141,6 +141,11 @@ impl Pool {
         Self { free, stock, plan: Plan::new(depth), doorbell, devx, gpu }
     }
 
+    /// Builds `count` berths ahead of their pairs.
+    pub fn provide(&self, count: usize) -> Result<(), Fault> {
+        (0..count).try_for_each(|built| self.build(count - built).map(|it| self.put_back(it)))
+    }
+
     /// A berth as a new pair needs it. The caller will want `wanted` in all, from this one on.
     pub fn take(&self, wanted: usize) -> Result<Berth, Fault> {
         let used = lock(&self.free).pop();
@@ -157,7 +162,7 @@ impl Pool {
         }
     }
 
-    /// Its pair has been destroyed.
+    /// No pair has it.
     pub fn put_back(&self, berth: Berth) {
         lock(&self.free).push(berth);
     }

@@ -129,7 +129,8 @@ impl Attempt<'_> {
 
     fn open(&mut self, settings: symheap_ibgda::Settings) -> Result<(Mlx5Nic, Doorbells), Setback> {
         let tell = |nic: &Mlx5Nic| (nic.doorbell().0, nic.doorbell().1.to_owned());
-        self.stages.pass(Mlx5Nic::open(self.link, self.gpu, settings), tell)
+        let opened = Mlx5Nic::open(self.link, self.gpu, settings);
+        self.stages.pass(opened.and_then(|nic| nic.provide_for(self.size).map(|()| nic)), tell)
     }
 
     /// Has a kernel of each rank write to the next.
