@@ -1,7 +1,6 @@
-#include <cstring>
-
 #include "devx/objects.h"
 #include "machine.h"
+#include "nic/posted_writes.h"
 
 namespace doubles::devx {
 
@@ -46,7 +45,7 @@ void CompletionQueue::push(mlx5_cqe64 entry) {
     // The word with the owner goes last.
     constexpr size_t body = offsetof(mlx5_cqe64, sop_drop_qpn);
     auto* from = reinterpret_cast<char*>(&entry);
-    nic::transfer(to, from, body, true);
+    nic::transfer_in_order(to, from, body, true);
     nic::transfer(to + body, from + body, sizeof entry - body, true);
 }
 

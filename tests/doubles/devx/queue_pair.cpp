@@ -84,6 +84,7 @@ QueuePair* QueuePair::create(Context& context, Mailbox& mailbox) {
     pair->depend_on(domain);
     pair->depend_on(page);
     pair->page_ = &page;
+    pair->posts_writes = true;
     pair->completions_ = &named<CompletionQueue>(context, own.take(FIELD(qpc, cqn_snd)));
     pair->depend_on(*pair->completions_);
     if (uint32_t receives = own.take(FIELD(qpc, cqn_rcv))) {

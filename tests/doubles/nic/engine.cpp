@@ -11,6 +11,7 @@
 #include <cstdlib>
 
 #include "machine.h"
+#include "nic/posted_writes.h"
 #include "nic/queue_pair.h"
 
 namespace doubles::nic {
@@ -58,6 +59,7 @@ void* run(void*) {
         if (advance_front) advance_front(!polled.empty() && polled[2].revents);
         advance_requesters();
         advance_responders();
+        land_due_writes();
         polled = {{bell, POLLIN, 0}, {listener, POLLIN, 0}, {front, POLLIN, 0}};
         Wire::list_all(polled);
         Microseconds left = std::max<Microseconds>(alarm_time - now(), 0);

@@ -4,6 +4,8 @@
 
 #include <map>
 
+#include "nic/posted_writes.h"
+
 namespace doubles::nic {
 namespace {
 
@@ -32,7 +34,9 @@ Objection reach(const Use& use, uint32_t number, uint64_t address, uint64_t byte
     uint64_t offset = address - key->address;
     if (offset > key->bytes || bytes > key->bytes - offset) return "it is out of the key's bounds";
     if (!key->pages) return access(use, key->entries, offset, bytes, packet, is_to_memory);
-    if (packet) transfer(key->pages->start + offset, packet, bytes, is_to_memory);
+    bool may_linger = use.is_posted && key->pages->is_gpus;
+    if (packet)
+        transfer_in_order(key->pages->start + offset, packet, bytes, is_to_memory, may_linger);
     return nullptr;
 }
 
@@ -44,7 +48,10 @@ Key::Key(const Domain& domain) : domain(domain), local(next_number++), remote(lo
     keys[local] = this;
 }
 
-Key::~Key() { keys.erase(local); }
+Key::~Key() {
+    land_all_writes();
+    keys.erase(local);
+}
 
 Objection access(const Use& use, uint32_t key, uint64_t address, uint64_t bytes, char* packet,
                  bool is_to_memory) {

@@ -46,6 +46,7 @@ extern const Objection key_is_gone;
 struct Use {
     const Domain& domain;
     Rights right;
+    bool is_posted = false;  // See posted_writes.h.
     bool is_remote() const { return right > local_write; }
 };
 

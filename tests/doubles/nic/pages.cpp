@@ -37,7 +37,7 @@ std::unique_ptr<Pages> map_file(int file, size_t offset, size_t bytes) {
     close(file);
     if (mapping == MAP_FAILED) return failed(ENOMEM);
     return std::unique_ptr<Pages>(
-        new Pages{static_cast<char*>(mapping) + inner, mapping, length, {}});
+        new Pages{static_cast<char*>(mapping) + inner, mapping, length, {}, true});
 }
 
 std::unique_ptr<Pages> pin_peer_memory(std::uintptr_t address, size_t bytes) {

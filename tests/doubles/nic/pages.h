@@ -26,6 +26,7 @@ struct Pages {
     void* mapping = nullptr;
     std::size_t mapping_bytes = 0;
     Locked locked;
+    bool is_gpus = false;
 };
 
 // These return null and set errno as Linux does.

@@ -64,6 +64,7 @@ class QueuePair {
     Microseconds timeout = never;
     int retries = 0;
     bool waits_for_receives = true, serves_masked_atomics = true;
+    bool posts_writes = false;  // It may acknowledge them before they have reached a GPU.
 
   private:
     friend class Responder;

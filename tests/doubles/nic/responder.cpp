@@ -144,6 +144,7 @@ bool Responder::take(Packet& packet) {
         answer(packet, now() + random_lag());
         return true;
     }
+    use.is_posted = pair_->posts_writes;
     access(use, packet.key, packet.address + packet.offset, packet.payload_bytes, packet.payload(),
            true);
     if (packet.is_last) answer(packet);

@@ -1,4 +1,4 @@
-// A GPU and a NIC's register.
+// A GPU and a send queue: the NIC's register, and writes that are on their way.
 #include "self_test/devx/sender.h"
 
 namespace {
@@ -76,6 +76,49 @@ CASE(musa_is_broken_once_it_has_refused, "musa", "", nullptr) {
     Word address;
     EXPECT(try_to_map(Sender()), 801);
     EXPECT(call("MemAlloc_v2", &address, 256), 700);
+}
+
+// Another process writes 16 bytes and then a flag to this one's GPU, and sees them completed. Then
+// it reads.
+template <bool flag_passes>
+void data_lands_only_with_a_read() {
+    auto target = [](int socket) {
+        use_gpu();
+        Word address = device_memory();
+        Sender own;
+        Card card = own.card();
+        card.memory = far_of(own.region(reinterpret_cast<void*>(address), 256));
+        own.peer = swap_cards(socket, card);
+        OK(own.connect());
+        auto meet_twice = [&] { swap_cards(socket, {}), swap_cards(socket, {}); };
+        meet_twice();
+        EXPECT(read_int(address) == 0, false);
+        EXPECT(read_int(address + 16) == 0, flag_passes);
+        meet_twice();
+        OK(read_int(address) | read_int(address + 16));
+    };
+    auto source = [](int socket) {
+        Sender own;
+        own.peer = swap_cards(socket, own.card());
+        OK(own.connect());
+        swap_cards(socket, {});
+        own.write_inline(std::string(16, 0), own.peer.memory);
+        own.write_inline(std::string(8, 0), own.peer.memory + 16);
+        OK(own.run() || own.wait());
+        swap_cards(socket, {}), swap_cards(socket, {});
+        own.transfer(MLX5_OPCODE_RDMA_READ, own.part(0, 1), own.peer.memory + 100);
+        OK(own.run());
+        swap_cards(socket, {});
+    };
+    with_other_process("", target, source);
+}
+
+CASE(a_write_may_be_acknowledged_before_it_lands, all, "NIC_POSTED=60M NIC_LATE=0", nullptr) {
+    data_lands_only_with_a_read<false>();
+}
+
+CASE(a_flag_may_pass_its_data, all, "NIC_POSTED=60M NIC_LATE=0 WRITE_ORDER=0", nullptr) {
+    data_lands_only_with_a_read<true>();
 }
 
 }  // namespace
