@@ -1,7 +1,7 @@
 // The entries of a send queue.
 #include <cstring>
 
-#include "devx/objects.h"
+#include "mlx5/objects.h"
 
 namespace doubles::devx {
 namespace {

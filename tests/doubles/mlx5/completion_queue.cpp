@@ -1,4 +1,4 @@
-#include "devx/objects.h"
+#include "mlx5/objects.h"
 #include "machine.h"
 #include "nic/posted_writes.h"
 

@@ -1,5 +1,5 @@
 // The commands that create a queue pair, and take it through its states.
-#include "devx/objects.h"
+#include "mlx5/objects.h"
 
 namespace doubles::devx {
 namespace {

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "devx/objects.h"
+#include "mlx5/objects.h"
 #include "machine.h"
 
 namespace doubles::devx {

@@ -1,7 +1,7 @@
 // What stands behind the handles and the numbers of DEVX.
 #pragma once
 
-#include "devx/mailbox.h"
+#include "mlx5/mailbox.h"
 #include "doorbells.h"
 #include "verbs/objects.h"
 

@@ -1,5 +1,5 @@
 // The calls that create, modify and destroy the firmware's objects.
-#include "devx/objects.h"
+#include "mlx5/objects.h"
 
 namespace doubles::devx {
 namespace {

@@ -1,5 +1,5 @@
 // What a NIC says of itself, and of the objects that verbs made.
-#include "devx/objects.h"
+#include "mlx5/objects.h"
 #include "machine.h"
 
 namespace doubles::devx {

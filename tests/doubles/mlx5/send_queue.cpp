@@ -2,7 +2,7 @@
 #include <cstring>
 #include <utility>
 
-#include "devx/objects.h"
+#include "mlx5/objects.h"
 #include "machine.h"
 
 namespace doubles::devx {

@@ -1,4 +1,4 @@
-// libmlx5: its queue pairs, and indirect keys.
+// What libmlx5 adds to verbs: its queue pairs, and indirect keys.
 #include "verbs/objects.h"
 
 namespace doubles::verbs {

@@ -1,5 +1,5 @@
 // Memory that commands can name.
-#include "devx/objects.h"
+#include "mlx5/objects.h"
 
 namespace doubles::devx {
 namespace {

@@ -1,4 +1,4 @@
-#include "devx/mailbox.h"
+#include "mlx5/mailbox.h"
 
 #include <cstdio>
 #include <cstring>
