@@ -1,6 +1,6 @@
 //! Which link and which doorbell a world takes, what it refuses, and what it leaves behind.
 
-use symheap::{Config, Doorbell, Error, Hooks, LinkChoice, World};
+use symheap::{Config, Doorbell, Error, Hooks, LinkChoice, MemoryKind, World};
 
 use crate::support::nic_calls::calls;
 use crate::support::{Ranks, assert_mentions, assert_sums, own_rank};
@@ -198,16 +198,19 @@ fn ranks_may_differ_in_depth_but_not_in_channels() {
 /// The doubles fail the run if anything leaks or goes before what uses it. This shows when it goes.
 #[test]
 fn pairs_go_with_their_team_and_the_rest_with_the_world() {
+    // A pair and its completions, for two members on two channels.
+    const OF_A_TEAM: i64 = 8;
     for doorbell in ["blueflame", "record"] {
         named("nvidia", &[("SYMHEAP_DOORBELL", doorbell)]).run(|world| {
             let objects = || calls(c"mlx5dv_devx_obj_create") - calls(c"mlx5dv_devx_obj_destroy");
             let with_a_team = || {
-                let team = world.split(0, 0).unwrap();
-                assert_sums(&team, 100);
+                assert_sums(&world.split(0, 0).unwrap(), 100);
+                // It follows the word that says that the peer has dropped the team.
+                world.with_memory(MemoryKind::Host).barrier().unwrap();
                 objects()
             };
-            let most = [(); 4].map(|()| with_a_team());
-            assert!(most[3] <= most[1], "{most:?}");
+            let first = with_a_team();
+            assert!((0..3).all(|_| with_a_team() <= first + OF_A_TEAM));
             drop(world);
             assert_eq!(objects(), 0);
             let umems = calls(c"mlx5dv_devx_umem_reg") + calls(c"mlx5dv_devx_umem_reg_ex");
