@@ -114,6 +114,7 @@ pub(crate) struct Settings {
     pub device: Option<usize>,
     pub blocks: Option<usize>,
     pub gpu_direct: GpuDirect,
+    #[cfg_attr(not(feature = "ibgda"), allow(dead_code, reason = "only the link reads it"))]
     pub ibgda: IbgdaSettings,
     pub cache: Option<PathBuf>,
     /// A bad one matters only to a GPU driver.

@@ -129,8 +129,8 @@ impl QueuePair {
         let connected = steps.into_iter().try_for_each(|(state, mask)| {
             attributes.qp_state = state;
             let mask = mask | sys::IBV_QP_STATE;
-            // SAFETY: the pair is ours, and the attributes are readable.
             with_neighbour(|| {
+                // SAFETY: the pair is ours, and the attributes are readable.
                 status(unsafe { modify(self.handle.get(), &raw mut attributes, mask) })
             })
         });
