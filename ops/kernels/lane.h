@@ -350,7 +350,11 @@ class Lane {
                 }
             }
             Cause cause = reason_to_stop(call.team, threadIdx.x, call.ticket, sequence);
-            theirs[0] = 0;
+            // All of it, so that no word takes a register during the probe.
+#pragma unroll
+            for (u64 &word : theirs) {
+                word = 0;
+            }
             own_header(ours);
             // The peer may have done its part just before it went.
             return has_come() ? NONE : theirs[0] == sequence ? HEADERS_DIFFER : cause;

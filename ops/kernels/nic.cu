@@ -96,7 +96,7 @@ extern "C" __global__ void symheap_nic_atomic(Target target, u32 how, u64 value,
 // Writes `value` to a word, and fetches it by an atomic. The outcome is 1 if it came back, and
 // otherwise the queue's complaint.
 extern "C" __global__ void symheap_nic_trial(Queue *queue, u64 address, u32 key, u64 value,
-                                             u32 answers_are_big_endian, u64 timeout, u64 *outcome) {
+                                             u64 timeout, u64 *outcome) {
     Patience patience;
     auto look = [&] { return queue->complaint() != 0 ? STOPPED : NONE; };
     auto endures = [&] { return patience.turn(timeout, look) == NONE; };
@@ -108,9 +108,8 @@ extern "C" __global__ void symheap_nic_trial(Queue *queue, u64 address, u32 key,
     };
     bool has_come = false;
     auto take = [&](u64 first) {
-        u64 expected = answers_are_big_endian != 0 ? big_endian(value) : value;
         do {
-            has_come = load_acquire((const u64 *)queue->payload(first)) == expected;
+            has_come = load_acquire((const u64 *)queue->payload(first)) == value;
         } while (!has_come && endures());
     };
     submit(Thread{}, *queue, 2, Awaits::ANSWER, fill, take, endures);

@@ -16,7 +16,7 @@ fn over_tcp(vendor: &str, size: usize) -> Ranks {
 
 /// Each algorithm of each collective gives the bits that it does on the host, from heap buffers and
 /// from staged ones. `len` is that of a rank's block.
-fn assert_same_as_host(team: &Team, len: usize) {
+pub fn assert_same_as_host(team: &Team, len: usize) {
     let (size, root) = (team.size(), team.size() - 2);
     let mut random = fastrand::Rng::with_seed(team.rank().index() as u64);
     let whole: Vec<Bf16> =
@@ -172,16 +172,19 @@ fn a_deadline_names_the_far_ranks_that_are_late() {
     });
 }
 
+/// For three ranks.
+pub fn assert_disagreements_are_found(world: &World) {
+    let is_odd = world.rank() == 1;
+    let tree = Collective::broadcast(if is_odd { 2 } else { 0 }).algorithm(Algorithm::Tree);
+    let sum = Collective::all_reduce(if is_odd { Op::Max } else { Op::Sum });
+    for (call, field) in [(tree, "root of broadcast"), (sum, "op of all-reduce")] {
+        let team = world.subset(0..3).unwrap();
+        let outcome = team.run_in_place(&call, &mut [0_u8]).and_then(|()| team.barrier());
+        assert_mentions(&outcome.unwrap_err(), &["disagree", field]);
+    }
+}
+
 #[test]
 fn far_kernels_find_their_disagreement_whether_or_not_they_signal_each_other() {
-    over_tcp("nvidia", 3).run(|world| {
-        let is_odd = world.rank() == 1;
-        let tree = Collective::broadcast(if is_odd { 2 } else { 0 }).algorithm(Algorithm::Tree);
-        let sum = Collective::all_reduce(if is_odd { Op::Max } else { Op::Sum });
-        for (call, field) in [(tree, "root of broadcast"), (sum, "op of all-reduce")] {
-            let team = world.subset(0..3).unwrap();
-            let outcome = team.run_in_place(&call, &mut [0_u8]).and_then(|()| team.barrier());
-            assert_mentions(&outcome.unwrap_err(), &["disagree", field]);
-        }
-    });
+    over_tcp("nvidia", 3).run(|world| assert_disagreements_are_found(&world));
 }

@@ -138,7 +138,8 @@ fn atomics<T: Atomic + From<u8>>(world: &World, kernels: &Kernels, scope: Scope)
     assert_eq!(drawn.to_vec().unwrap(), vec![u32::from(is_first); draws], "by {scope:?}");
 }
 
-fn use_each_function(world: &World, kernels: &Kernels) {
+pub fn use_each_function(world: &World) {
+    let kernels = &Kernels::new(world);
     let (signs, slots) = (world.window(3).unwrap(), world.window::<u32>(3).unwrap());
     signs.put(world.rank(), 0, &[-1_i32, 0, 1]).unwrap();
     for scope in SCOPES {
@@ -163,9 +164,8 @@ fn each_function_works_at_each_scope() {
     ];
     for (vendor, architecture, warp) in gpus {
         ranks_on(vendor, 3).env("DOUBLES_ARCH", architecture).run(|world| {
-            let kernels = Kernels::new(&world);
-            assert_eq!(kernels.warp, warp);
-            use_each_function(&world, &kernels);
+            assert_eq!(world.gpu().unwrap().warp_size(), warp);
+            use_each_function(&world);
         });
     }
 }
@@ -178,7 +178,7 @@ fn each_function_reaches_far_members() {
         (Gap::Direct, "nvidia", 2),
         (Gap::Unordered, "nvidia", 2),
     ] {
-        gap.run(vendor, size, |world| use_each_function(&world, &Kernels::new(&world)));
+        gap.run(vendor, size, |world| use_each_function(&world));
     }
 }
 

@@ -19,6 +19,7 @@ mod far;
 mod far_windows;
 mod fused;
 mod header;
+mod ibgda;
 mod imports;
 mod kernels;
 mod lanes;

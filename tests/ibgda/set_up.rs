@@ -4,6 +4,7 @@ use symheap::{Config, Doorbell, Error, Hooks, LinkChoice, MemoryKind, World};
 
 use crate::support::nic_calls::calls;
 use crate::support::{Ranks, assert_mentions, assert_sums, own_rank};
+use crate::symheap;
 
 type Variables<'a> = &'a [(&'a str, &'a str)];
 
@@ -217,17 +218,6 @@ fn pairs_go_with_their_team_and_the_rest_with_the_world() {
             assert_eq!(calls(c"mlx5dv_devx_umem_dereg"), umems);
         });
     }
-}
-
-/// What the command that `tests/run` has built prints.
-fn symheap(variables: Variables, arguments: &str) -> String {
-    let program = std::env::var_os("TESTS_SYMHEAP").expect("set TESTS_SYMHEAP to the command");
-    let mut command = std::process::Command::new(program);
-    let output =
-        command.envs(variables.iter().copied()).args(arguments.split(' ')).output().unwrap();
-    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(output.status.success(), "symheap {arguments}:\n{printed}");
-    printed
 }
 
 #[test]

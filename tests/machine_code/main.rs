@@ -5,6 +5,7 @@
 //! Element types are sampled unless `TESTS_LONG=1`. `TESTS_ONLY="gfx942 plan-f32"` takes just the
 //! library's programs whose architecture and name contain that.
 
+mod doorbell;
 mod features;
 mod listing;
 mod rules;
@@ -107,11 +108,18 @@ fn the_examples_kernels_compile() {
     assert_ne!(sources.flat_map(check).count(), 0);
 }
 
-/// Every architecture gets bf16. The other types take turns, and the small tile has one a vendor.
+/// Every architecture gets bf16. The other types take turns, and the small tile has one a vendor,
+/// as has each kind of program for IBGDA.
 fn is_sampled(turn: usize, program: &str) -> bool {
     let is_named = |dtype: &DType| program.split('-').any(|part| part == dtype.name());
     let is_among = |architectures: [&str; 2]| architectures.contains(&ARCHITECTURES[turn]);
     match DType::ALL.iter().enumerate().find(|(_, dtype)| is_named(dtype)) {
+        _ if program.ends_with("-ibgda") => match program.split('-').collect::<Vec<_>>()[..] {
+            ["plan", "bf16", _] | ["nic", _] => is_among(["sm_80", "gfx942"]),
+            ["matmul", "bf16", tile, _] => tile != "64x64" && is_among(["sm_90", "gfx90a"]),
+            ["messages", _] => is_among(["sm_100", "gfx90a"]),
+            _ => false,
+        },
         Some((_, dtype)) if program.ends_with("-64x64") => {
             *dtype == DType::Bf16 && is_among(["sm_80", "gfx90a"])
         }

@@ -105,3 +105,11 @@ impl Drop for Stopped {
         let _ = kill_process(self.0, Signal::CONT);
     }
 }
+
+/// The ids of this process's threads with that name.
+pub fn threads_named(name: &str) -> Vec<libc::pid_t> {
+    let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+    let name_of = |task: &std::fs::DirEntry| std::fs::read_to_string(task.path().join("comm"));
+    let named = tasks.filter(|task| name_of(task).is_ok_and(|it| it.trim() == name));
+    named.map(|task| task.file_name().to_str().unwrap().parse().unwrap()).collect()
+}

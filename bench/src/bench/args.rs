@@ -23,6 +23,7 @@ Operations:
   all-reduce, all-gather, reduce-scatter, all-to-all, reduce    out of place
   broadcast, barrier                                            the root, rank 0, copies nothing
   put, get, fetch-add, put-signal (half a ping-pong)            between ranks 0 and 1
+  put-burst                                                     a kernel's 1,024 puts of up to 1K each
   copy                                                          a put by memcpy or the GPU's copy
   all-gather-matmul, matmul-reduce-scatter                      beside the unfused pair
 
@@ -119,12 +120,14 @@ fn at_least(least: usize, text: &str) -> Result<usize, String> {
 }
 
 impl Args {
-    pub fn sizes(&self) -> Vec<usize> {
+    pub fn sizes(&self, operation: Operation) -> Vec<usize> {
         match self.sweep() {
             Some((first, last, factor)) => successors(Some(first), |size| size.checked_mul(factor))
                 .take_while(|&size| size <= last)
                 .collect(),
-            None if self.sizes.is_empty() => SIZES.into(),
+            None if self.sizes.is_empty() => {
+                SIZES.into_iter().filter(|&size| size <= operation.most_bytes()).collect()
+            }
             None => self.sizes.clone(),
         }
     }
@@ -185,9 +188,17 @@ impl Args {
                 let names: Vec<_> = offered.iter().map(|offer| offer.name()).collect();
                 format!("{operation} has no {algorithm} algorithm: use one of {}", names.join(", "))
             }
-            _ if operation.is_sized() && self.sizes().iter().all(|&bytes| bytes < least) => {
+            _ if operation.is_sized()
+                && self.sizes(operation).iter().all(|&bytes| bytes < least) =>
+            {
                 format!(
                     "{operation} would skip every size: a whole {dtype} for each rank takes {least} bytes"
+                )
+            }
+            _ if self.sizes(operation).iter().any(|&bytes| bytes > operation.most_bytes()) => {
+                format!(
+                    "{operation} takes at most {} bytes: use put for more",
+                    operation.most_bytes()
                 )
             }
             _ if operation.is_pairwise() && ranks < 2 => {

@@ -168,6 +168,6 @@ impl<'a> Bench<'a> {
             run(variant, 1)?;
             wrong += output.count_wrong(len, expected)?;
         }
-        Ok(Measured { algorithm, time_us, wrong, unfused_us, matmul_us })
+        Ok(Measured { algorithm, time_us, wrong, unfused_us, matmul_us, per_put: None })
     }
 }

@@ -1,6 +1,7 @@
 //! `symheap bench`: decides what to measure, and hands each measurement to its kind's module.
 
 mod args;
+mod burst;
 mod collective;
 mod factors;
 mod local;
@@ -54,6 +55,8 @@ struct Measured {
     unfused_us: f64,
     /// For a fused op: the matmul alone.
     matmul_us: f64,
+    /// For a burst over IBGDA: the doorbells and the completions.
+    per_put: Option<[f64; 2]>,
 }
 
 impl Measured {
@@ -121,7 +124,7 @@ impl<'a> Bench<'a> {
             Operation::Barrier => vec![Work::Elements(0)],
             Operation::FetchAdd => vec![Work::Elements(1)],
             _ if operation.is_matmul() => args.shapes().iter().copied().map(Work::Matmul).collect(),
-            _ => args.sizes().into_iter().filter_map(whole_elements).collect(),
+            _ => args.sizes(operation).into_iter().filter_map(whole_elements).collect(),
         }
     }
 
@@ -171,6 +174,7 @@ impl<'a> Bench<'a> {
     ) -> Result<Measured, Stop> {
         match collective {
             Some(collective) => self.collective::<T>(collective, count),
+            None if self.operation == Operation::PutBurst => self.burst::<T>(count),
             None => self.transfer::<T>(count),
         }
     }

@@ -18,6 +18,7 @@ named_enum! {
         Put = "put",
         Get = "get",
         PutSignal = "put-signal",
+        PutBurst = "put-burst",
         FetchAdd = "fetch-add",
         Copy = "copy",
         AllGatherMatmul = "all-gather-matmul",
@@ -54,12 +55,20 @@ impl Operation {
 
     /// Whether it runs between ranks 0 and 1 alone.
     pub fn is_pairwise(self) -> bool {
-        matches!(self, Self::Put | Self::Get | Self::PutSignal | Self::FetchAdd | Self::Copy)
+        matches!(
+            self,
+            Self::Put | Self::Get | Self::PutSignal | Self::PutBurst | Self::FetchAdd | Self::Copy
+        )
     }
 
     /// Whether it is timed at each of `--sizes`.
     pub fn is_sized(self) -> bool {
         !self.is_matmul() && !matches!(self, Self::Barrier | Self::FetchAdd)
+    }
+
+    /// The largest size that it takes.
+    pub fn most_bytes(self) -> usize {
+        if self == Self::PutBurst { super::burst::MOST_BYTES } else { usize::MAX }
     }
 
     /// Whether its full buffer has a block for each rank.

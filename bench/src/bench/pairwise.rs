@@ -9,8 +9,8 @@ use super::operation::Operation;
 use super::{Bench, Measured};
 use crate::stop::{Stop, together};
 
-const ORIGIN: usize = 0;
-const TARGET: usize = 1;
+pub const ORIGIN: usize = 0;
+pub const TARGET: usize = 1;
 
 impl Bench<'_> {
     /// A put, a get, a put with a signal or a copy, of `count` elements.
@@ -114,7 +114,10 @@ impl Bench<'_> {
         together(world, Ok(Measured::new(time_us, wrong)))
     }
 
-    fn time_on_origin<E>(&self, mut call: impl FnMut() -> Result<(), E>) -> Result<f64, Stop>
+    pub(super) fn time_on_origin<E>(
+        &self,
+        mut call: impl FnMut() -> Result<(), E>,
+    ) -> Result<f64, Stop>
     where
         Stop: From<E>,
     {

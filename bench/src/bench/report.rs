@@ -6,7 +6,8 @@ use serde_json::Value;
 use symheap::World;
 
 use super::args::Args;
-use super::row::{COMMON_KEYS, MATMUL_KEYS, Row, TRANSFER_KEYS};
+use super::operation::Operation;
+use super::row::{BURST_KEYS, COMMON_KEYS, MATMUL_KEYS, Row, TRANSFER_KEYS};
 use super::table::Table;
 use crate::output::print_json;
 use crate::stop::Stop;
@@ -32,6 +33,9 @@ impl Report {
         let mut keys = COMMON_KEYS.to_vec();
         if args.operations.iter().any(|operation| !operation.is_matmul()) {
             keys.extend(TRANSFER_KEYS);
+        }
+        if args.operations.contains(&Operation::PutBurst) {
+            keys.extend(BURST_KEYS);
         }
         if args.operations.iter().any(|operation| operation.is_matmul()) {
             keys.extend(MATMUL_KEYS);

@@ -11,6 +11,7 @@ use super::{Measured, Work};
 pub const COMMON_KEYS: [&str; 9] =
     ["op", "dtype", "ranks", "driver", "link", "buffers", "algorithm", "time_us", "wrong"];
 pub const TRANSFER_KEYS: [&str; 3] = ["bytes", "algbw_gbs", "busbw_gbs"];
+pub const BURST_KEYS: [&str; 2] = ["doorbells_per_put", "completions_per_put"];
 pub const MATMUL_KEYS: [&str; 6] = ["m", "n", "k", "gflops", "unfused_us", "matmul_us"];
 
 pub struct Row<'a> {
@@ -47,7 +48,7 @@ impl Row<'_> {
     }
 
     pub fn fields(&self) -> Vec<(&'static str, Value)> {
-        let Measured { time_us, wrong, unfused_us, matmul_us, .. } = self.measured;
+        let Measured { time_us, wrong, unfused_us, matmul_us, per_put, .. } = self.measured;
         let common = [
             json!(self.operation.name()),
             json!(self.dtype()),
@@ -64,7 +65,8 @@ impl Row<'_> {
             Work::Elements(count) => {
                 let (algorithm, bus) = self.bandwidths(count);
                 let values = [json!(self.bytes(count)), figure(algorithm), figure(bus)];
-                common.chain(TRANSFER_KEYS.into_iter().zip(values)).collect()
+                let counts = BURST_KEYS.into_iter().zip(per_put.into_iter().flatten().map(figure));
+                common.chain(TRANSFER_KEYS.into_iter().zip(values)).chain(counts).collect()
             }
             Work::Matmul(shape) => {
                 let sides = [shape.m, shape.n, shape.k].map(Value::from);

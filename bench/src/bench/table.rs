@@ -26,6 +26,9 @@ const TRANSFER_COLUMNS: [Column; 10] = [
     ("#wrong", "", 7),
 ];
 
+const BURST_COLUMNS: [Column; 2] =
+    [("doorbells", "(per put)", 10), ("completions", "(per put)", 12)];
+
 const MATMUL_COLUMNS: [Column; 11] = [
     ("m", "", 6),
     ("n", "", 6),
@@ -68,8 +71,11 @@ impl Table {
 
     pub fn add(&mut self, row: &Row) -> Result<(), Stop> {
         let (operation, measured) = (row.operation, &row.measured);
-        let columns: &[Column] =
-            if operation.is_matmul() { &MATMUL_COLUMNS } else { &TRANSFER_COLUMNS };
+        let columns: &[Column] = match measured.per_put {
+            _ if operation.is_matmul() => &MATMUL_COLUMNS,
+            Some(_) => &[&TRANSFER_COLUMNS[..], &BURST_COLUMNS].concat(),
+            None => &TRANSFER_COLUMNS,
+        };
         if self.current != Some(operation) {
             self.finish()?;
             self.current = Some(operation);
@@ -78,7 +84,7 @@ impl Table {
             print(format_args!("#\n# {operation}\n#{names}\n#{}", units.trim_end()))?;
         }
         self.wrong += measured.wrong;
-        let cells = match row.work {
+        let mut cells = match row.work {
             Work::Elements(count) => {
                 let (algorithm, bus) = row.bandwidths(count);
                 self.bus_bandwidths.extend(operation.is_sized().then_some(bus));
@@ -111,6 +117,7 @@ impl Table {
                 measured.wrong.to_string(),
             ],
         };
+        cells.extend(measured.per_put.iter().flatten().map(|count| format!("{count:.3}")));
         print(format_args!(" {}", line(columns, cells.iter().map(String::as_str))))
     }
 

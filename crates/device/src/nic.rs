@@ -6,22 +6,13 @@ use symheap_core::{Fault, Rank, Remote};
 
 use crate::queue::{Extent, Site};
 
-/// How a world's queues are made. All ranks have the same number of channels.
-#[derive(Clone, Copy, Debug)]
-pub struct Manner {
-    /// The queue pairs that a team has for each member.
-    pub channels: usize,
-    /// Whether the results of 64-bit atomics arrive with their highest byte first.
-    pub answers_are_big_endian: bool,
-}
-
 /// A rank's NIC, on which the link has the GPU's heap registered.
 ///
 /// # Safety
 /// Until its [`Queues`] is dropped, each [`Site`] must be as `queue.h` describes it, and theirs alone.
 pub unsafe trait Nic: Send + Sync {
-    /// See [`Manner`].
-    fn manner(&self) -> Manner;
+    /// The queue pairs that a team has for each member. It is the same on all ranks.
+    fn channels(&self) -> usize;
 
     /// The link's keys for `bytes` at `place`, in this rank's GPU heap or in a region that it has
     /// registered, in order. `None` unless it has keys for all of them. It never calls the GPU's

@@ -82,8 +82,8 @@ pub struct NicState {
     pub queues: usize,
     pub channels: u32,
     pub is_unordered: u32,
-    pub answers_are_big_endian: u32,
     pub cursor: u32,
+    pub unused: u32,
     pub heap: usize,
     pub scratch_keys: [u64; MOST_MEMBERS],
 }

@@ -11,7 +11,6 @@ pub const LOG_LONGEST_MESSAGE: u64 = 30;
 
 pub struct Abilities {
     pub most_depth: usize,
-    pub answers_are_big_endian: bool,
     /// A NIC whose clock keeps real time may refuse the other format.
     pub timestamp_format: u64,
 }
@@ -37,6 +36,10 @@ impl Abilities {
             || !has(atomic_caps::atomic_size_qp, prm::ATOMICS_OF_4_AND_8_BYTES)
         {
             return lacks("masked atomics of 4 and 8 bytes");
+        } else if !has(atomic_caps::supported_atomic_req_8B_endianness_mode_1, 1)
+            || atomics.get(atomic_caps::atomic_req_8B_endianness_mode) == 0
+        {
+            return lacks("atomics that answer in the host's byte order");
         }
         let has_clocks = devx.link.port().is_ethernet()
             && page(devx, prm::MLX5_CAP_ROCE)?.get(roce_cap::qp_ts_format) != 0;
@@ -44,8 +47,6 @@ impl Abilities {
         let [requests, completions] = sizes.map(|field| general.get(field));
         Ok(Self {
             most_depth: 2_usize.saturating_pow(requests.min(completions) as u32),
-            answers_are_big_endian: !has(atomic_caps::supported_atomic_req_8B_endianness_mode_1, 1)
-                || atomics.get(atomic_caps::atomic_req_8B_endianness_mode) == 0,
             timestamp_format: match has_clocks {
                 true => prm::MLX5_QPC_TIMESTAMP_FORMAT_DEFAULT,
                 false => prm::MLX5_QPC_TIMESTAMP_FORMAT_FREE_RUNNING,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use symheap_core::{Doorbell, Error, Fault, Rank, Remote, Result};
-use symheap_device::nic::{Manner, Nic, Queues};
+use symheap_device::nic::{Nic, Queues};
 use symheap_device::queue::{Extent, LEAST_DEPTH};
 use symheap_gpu::Gpu;
 use symheap_verbs::{Region, VerbsLink};
@@ -88,9 +88,8 @@ impl Mlx5Nic {
 
 // SAFETY: a berth is blank when a pair takes it, and goes to no other until that is destroyed.
 unsafe impl Nic for Mlx5Nic {
-    fn manner(&self) -> Manner {
-        let answers_are_big_endian = self.yard.abilities.answers_are_big_endian;
-        Manner { channels: self.channels, answers_are_big_endian }
+    fn channels(&self) -> usize {
+        self.channels
     }
 
     fn extents(&self, place: Remote, bytes: usize) -> Option<Vec<Extent>> {

@@ -11,6 +11,8 @@ macro_rules! headers {
 
 const HEADERS: &[(&str, &str)] = headers!["element.h", "lane.h", "reduce.h", "target.h", "tree.h"];
 
+const HAS_NIC: &str = "#define SYMHEAP_HAS_NIC";
+
 /// One module of kernels.
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -23,10 +25,14 @@ pub struct Program {
 impl Program {
     /// `source` may include the library's headers and `more`.
     pub(crate) fn new(name: impl Into<String>, source: &str, more: &[(&str, &str)]) -> Self {
-        Self {
-            name: name.into(),
-            source: symheap_device::expand(source, &[HEADERS, more].concat()),
-        }
+        let source = symheap_device::expand(source, &[HEADERS, more].concat());
+        Self { name: name.into(), source: format!("{HAS_NIC} 0\n{source}") }
+    }
+
+    /// The same for a team whose kernels drive the NIC, and have no rings.
+    pub fn for_nic(&self) -> Self {
+        let source = self.source.replacen(&format!("{HAS_NIC} 0"), &format!("{HAS_NIC} 1"), 1);
+        Self { name: format!("{}-ibgda", self.name), source }
     }
 
     /// The kernel for groups of sends and receives.
@@ -41,7 +47,7 @@ impl Program {
 
     /// The kernels that hand the host's operations to a NIC.
     pub fn nic() -> Self {
-        Self::new("nic", include_str!("../../kernels/nic.cu"), &[])
+        Self::new("nic", include_str!("../../kernels/nic.cu"), &[]).for_nic()
     }
 
     /// The plan kernel. That of any type serves the collectives that only copy.
@@ -54,6 +60,7 @@ impl Program {
 /// Every program that the library may compile for an architecture.
 pub fn programs(vendor: Vendor, architecture: &str) -> Vec<Program> {
     let plans = DType::ALL.iter().map(|&dtype| Program::plan(dtype)).chain([Program::messages()]);
-    let plans = plans.chain([Program::one_sided(), Program::nic()]);
-    plans.chain(super::fused::programs(vendor, architecture)).collect()
+    let all =
+        plans.chain([Program::one_sided()]).chain(super::fused::programs(vendor, architecture));
+    all.flat_map(|program| [program.for_nic(), program]).chain([Program::nic()]).collect()
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 use symheap_core::{Driver, Error, Fault, Rank, Result, Span};
 use symheap_device::{Status, TeamState};
-use symheap_gpu::{Event, Gpu, Kernel, OwnedStream, Pinned, Stream};
+use symheap_gpu::{Event, Gpu, Kernel, Module, OwnedStream, Pinned, Stream};
 use symheap_lanes::{DeviceLanes, Lease};
 
 use super::regions::Regions;
@@ -171,9 +171,15 @@ impl DeviceTeam {
     }
 
     /// Compiles and loads `program`, unless that has been done. It is too slow for every call.
+    pub fn module(&self, program: &Program) -> Result<Arc<Module>> {
+        let variant = self.nic().map(|_| program.for_nic());
+        let Program { name, source } = variant.as_ref().unwrap_or(program);
+        self.gpu().module(name, source).map_err(self.blame())
+    }
+
+    /// A kernel of that [module](Self::module).
     pub fn kernel(&self, program: &Program, name: &str) -> Result<Kernel> {
-        let module = self.gpu().module(&program.name, &program.source);
-        module.and_then(|module| module.kernel(name)).map_err(self.blame())
+        self.module(program)?.kernel(name).map_err(self.blame())
     }
 
     /// What tells the near members' kernels where `bytes` at `address` are, if they all reach them.

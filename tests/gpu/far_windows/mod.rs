@@ -2,18 +2,18 @@
 
 mod failures;
 mod kernels;
-mod registered;
-mod transfers;
+pub mod registered;
+pub mod transfers;
 
 use std::process::Command;
 use std::sync::Once;
 
-use symheap::World;
+use symheap::{Config, Hooks, World};
 
 use crate::imports::meet;
 use crate::ranks_on;
 use crate::support::job::is_rank;
-use crate::support::{Ranks, join_with_link};
+use crate::support::{Ranks, join_with_link, own_rank};
 
 /// What lies between the GPUs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +27,12 @@ pub enum Gap {
     Direct,
     /// One that reaches them by peer memory, and whose writes they do not order.
     Unordered,
+    /// Kernels drive the direct one, and ring.
+    Ibgda,
+    /// They drive the unordered one, and a thread of the host rings.
+    IbgdaUnordered,
+    /// The last rank is as on another host, the others map each other, and the link is `auto`.
+    IbgdaMixed,
 }
 
 impl Gap {
@@ -40,15 +46,27 @@ impl Gap {
             Self::Unordered => {
                 with_nic(ranks).env("DOUBLES_DMA_BUF", "none").env("DOUBLES_WRITE_ORDER", 0)
             }
+            Self::Ibgda => Self::Direct.ranks(vendor, size).env("SYMHEAP_LINK", "ibgda"),
+            Self::IbgdaUnordered => {
+                let ranks = Self::Unordered.ranks(vendor, size);
+                ranks
+                    .env("SYMHEAP_LINK", "ibgda")
+                    .env("SYMHEAP_DOORBELL", "record")
+                    .env("DOUBLES_NIC_POSTED", 300)
+            }
+            Self::IbgdaMixed => {
+                with_nic(Self::Mixed.ranks(vendor, size)).env("SYMHEAP_LINK", "auto")
+            }
         }
     }
 
     pub fn join(self) -> World {
+        let last = std::env::var("WORLD_SIZE").unwrap().parse::<usize>().unwrap() - 1;
         match self {
-            Self::Mixed => {
-                join_with_link(
-                    &[std::env::var("WORLD_SIZE").unwrap().parse::<usize>().unwrap() - 1],
-                )
+            Self::Mixed => join_with_link(&[last]),
+            Self::IbgdaMixed => {
+                let hooks = Hooks { link_only: own_rank() == last, ..Hooks::default() };
+                World::join(Config::new().hooks(hooks)).unwrap()
             }
             _ => World::from_env().unwrap(),
         }

@@ -10,7 +10,7 @@ use crate::{driver_calls, log_driver_calls};
 
 /// Each rank gets the next one's tensor, and then puts the first half of its own to the second half
 /// there. Says whether that took any copy by this rank's GPU.
-fn exchange(world: &World, address: usize, len: usize) -> bool {
+pub fn exchange(world: &World, address: usize, len: usize) -> bool {
     let (me, size, half) = (world.rank().index(), world.size(), len / 2);
     let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
     let pattern =

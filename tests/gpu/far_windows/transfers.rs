@@ -3,7 +3,7 @@
 use symheap::{MemoryKind, Runs, Signal, Until, World};
 
 use super::{Gap, meet};
-use crate::support::{assert_mentions, board};
+use crate::support::{assert_mentions, board, process};
 use crate::{driver_calls, filled, log_driver_calls, new_stream, ranks_on, raw};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,11 +85,18 @@ fn round_trip(
     assert!(back == spread(data, local_stride), "{case}");
 }
 
-#[test]
-fn host_and_device_memory_go_both_ways_in_every_form() {
+pub fn make_each_round_trip(world: &World) {
     use Way::*;
     // More than a mailbox and than the ring hold; narrow runs; and runs longer than a piece.
     let shapes = [(1, 600_001, 600_001, 600_001), (30_000, 3, 5, 4), (2, 70_001, 70_004, 70_002)];
+    for way in [HostWindow, FromHost, FromHeap, Started, Raw, Graph] {
+        shapes.into_iter().for_each(|shape| round_trip(world, way, shape));
+    }
+    meet(world);
+}
+
+#[test]
+fn host_and_device_memory_go_both_ways_in_every_form() {
     let gaps = [Gap::Tcp, Gap::Hosts, Gap::Mixed, Gap::Direct, Gap::Unordered];
     for (gap, vendor) in gaps.into_iter().zip(["amd", "musa", "nvidia", "nvidia", "nvidia"]) {
         gap.run(vendor, 2, |world| {
@@ -98,10 +105,7 @@ fn host_and_device_memory_go_both_ways_in_every_form() {
                 [me, 1 - me].map(|it| window.peer_ptr(it).unwrap()),
                 [Some(window.as_ptr()), None]
             );
-            for way in [HostWindow, FromHost, FromHeap, Started, Raw, Graph] {
-                shapes.into_iter().for_each(|shape| round_trip(&world, way, shape));
-            }
-            meet(&world);
+            make_each_round_trip(&world);
         });
     }
 }
@@ -168,11 +172,7 @@ fn a_bad_setting_is_an_error_and_only_windows_of_far_teams_start_a_porter() {
     ranks_on("nvidia", 1).env("SYMHEAP_GPU_DIRECT", "yes").run_unjoined(|| {
         assert_mentions(&World::from_env().unwrap_err(), &["SYMHEAP_GPU_DIRECT", "auto, off"]);
     });
-    let porters = || {
-        let name = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("comm")).ok();
-        let names = std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
-        names.filter(|name| name.trim() == "symheap-porter").count()
-    };
+    let porters = || process::threads_named("symheap-porter").len();
     Gap::Mixed.run("nvidia", 3, |world| {
         if world.rank().index() < 2 {
             world.subset(0..2).unwrap().window::<u64>(1).unwrap().fetch_add(0, 0, 1).unwrap();
@@ -185,36 +185,39 @@ fn a_bad_setting_is_an_error_and_only_windows_of_far_teams_start_a_porter() {
     });
 }
 
+/// For three ranks, of which the last is far.
+pub fn assert_atomics_lose_no_update(world: &World) {
+    const TURNS: usize = 40;
+    let (wide, narrow) = (world.window::<u64>(1).unwrap(), world.window::<u32>(3).unwrap());
+    assert_eq!(wide.peer_ptr(0).unwrap().is_none(), world.rank() == 2);
+    let (stream, drawn) = (new_stream(world), filled(world, TURNS, 0_u64));
+    let mut numbers = Vec::new();
+    for turn in 0..TURNS {
+        let previous = drawn.as_ptr().wrapping_add(turn).cast_mut();
+        // SAFETY: all of it outlives the wait below.
+        unsafe { wide.fetch_add_raw(0, 0, 1 << 31, previous, stream.handle()) }.unwrap();
+        let started = wide.start_fetch_add(0, 0, 1 << 31);
+        let mut guess = 0;
+        while let found = narrow.compare_swap(0, 1, guess, guess.wrapping_sub(1)).unwrap()
+            && found != guess
+        {
+            guess = found;
+        }
+        numbers.push(started.wait().unwrap());
+    }
+    world.synchronize(stream.handle()).unwrap();
+    numbers.extend(drawn.to_vec().unwrap());
+    let mut all = vec![0; 6 * TURNS];
+    world.with_memory(MemoryKind::Host).all_gather(&numbers, &mut all).unwrap();
+    all.sort_unstable();
+    assert_eq!(all, Vec::from_iter((0..6 * TURNS as u64).map(|number| number << 31)));
+    let mut words = [9; 3];
+    narrow.get(0, 0, &mut words).unwrap();
+    assert_eq!(words, [0, (3 * TURNS as u32).wrapping_neg(), 0]);
+    meet(world);
+}
+
 #[test]
 fn atomics_from_near_and_far_lose_no_update() {
-    const TURNS: usize = 40;
-    Gap::Mixed.run("nvidia", 3, |world| {
-        let (wide, narrow) = (world.window::<u64>(1).unwrap(), world.window::<u32>(3).unwrap());
-        assert_eq!(wide.peer_ptr(0).unwrap().is_none(), world.rank() == 2);
-        let (stream, drawn) = (new_stream(&world), filled(&world, TURNS, 0_u64));
-        let mut numbers = Vec::new();
-        for turn in 0..TURNS {
-            let previous = drawn.as_ptr().wrapping_add(turn).cast_mut();
-            // SAFETY: all of it outlives the wait below.
-            unsafe { wide.fetch_add_raw(0, 0, 1 << 31, previous, stream.handle()) }.unwrap();
-            let started = wide.start_fetch_add(0, 0, 1 << 31);
-            let mut guess = 0;
-            while let found = narrow.compare_swap(0, 1, guess, guess.wrapping_sub(1)).unwrap()
-                && found != guess
-            {
-                guess = found;
-            }
-            numbers.push(started.wait().unwrap());
-        }
-        world.synchronize(stream.handle()).unwrap();
-        numbers.extend(drawn.to_vec().unwrap());
-        let mut all = vec![0; 6 * TURNS];
-        world.with_memory(MemoryKind::Host).all_gather(&numbers, &mut all).unwrap();
-        all.sort_unstable();
-        assert_eq!(all, Vec::from_iter((0..6 * TURNS as u64).map(|number| number << 31)));
-        let mut words = [9; 3];
-        narrow.get(0, 0, &mut words).unwrap();
-        assert_eq!(words, [0, (3 * TURNS as u32).wrapping_neg(), 0]);
-        meet(&world);
-    });
+    Gap::Mixed.run("nvidia", 3, |world| assert_atomics_lose_no_update(&world));
 }

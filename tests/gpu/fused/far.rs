@@ -26,18 +26,20 @@ fn on_hosts(vendor: &str, hosts: &str, rank: impl FnOnce(World)) {
     });
 }
 
+pub fn run_back_to_back(world: &World) {
+    let all = || Case::all([3, 5, 2]);
+    let batched = all().map(in_strips).map(|case| Case { batches: 3, m: 111, ..case });
+    let cases = all().chain(batched).chain(all().map(outgrowing).skip(5).step_by(3));
+    let rigs = Vec::from_iter(cases.map(|case| Rig::new(world, world, case)));
+    rigs.iter().for_each(|rig| rig.queue(Stream::DEFAULT).unwrap());
+    world.synchronize(Stream::DEFAULT).unwrap();
+    rigs.iter().for_each(|rig| rig.assert_has(0));
+}
+
 #[test]
 fn calls_back_to_back_are_right_on_uneven_and_round_robin_hosts_as_the_workspace_grows() {
     for (vendor, hosts) in [("nvidia", "0/0/0/1"), ("amd", "0/1/0/1/2"), ("musa", "0/1/2")] {
-        on_hosts(vendor, hosts, |world| {
-            let all = || Case::all([3, 5, 2]);
-            let batched = all().map(in_strips).map(|case| Case { batches: 3, m: 111, ..case });
-            let cases = all().chain(batched).chain(all().map(outgrowing).skip(5).step_by(3));
-            let rigs = Vec::from_iter(cases.map(|case| Rig::new(&world, &world, case)));
-            rigs.iter().for_each(|rig| rig.queue(Stream::DEFAULT).unwrap());
-            world.synchronize(Stream::DEFAULT).unwrap();
-            rigs.iter().for_each(|rig| rig.assert_has(0));
-        });
+        on_hosts(vendor, hosts, |world| run_back_to_back(&world));
     }
 }
 

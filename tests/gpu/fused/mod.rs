@@ -1,6 +1,6 @@
 //! The fused ops: in graphs, on crowded GPUs, and with peers that fail them.
 
-mod far;
+pub mod far;
 mod rig;
 
 use std::time::Duration;

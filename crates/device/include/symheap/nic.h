@@ -47,7 +47,6 @@ struct NicState {
     u32 channels;
     // Whether some GPU may show a NIC's writes out of order, until the NIC has read from it.
     u32 is_unordered;
-    u32 answers_are_big_endian;
     // The queue that is next to be looked at for an error.
     u32 cursor;
     const HeapKeys *heap;
@@ -64,7 +63,8 @@ namespace nic {
 // Tells the host of an error on the next queue in turn, and the host then fails the team. Every
 // wait looks, since what was lost may be what a third rank is waiting for.
 SYMHEAP_INLINE void inspect(TeamState *team) {
-    if (NicState *nic = team->nic) {
+    if (team->has_nic()) {
+        NicState *nic = team->nic;
         u32 index = fetch_add(&nic->cursor, 1u) % (team->size * nic->channels);
         if (u32 complaint = nic->queues[index].complaint()) {
             store_relaxed(&team->status->complaints[index / nic->channels], complaint);

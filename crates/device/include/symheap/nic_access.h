@@ -195,10 +195,8 @@ SYMHEAP_INLINE u64 update(const TeamView &team, u32 member, Keyed word, u32 byte
     u64 held = 0;
     auto take = [&](u64 first) {
         u64 answer = load_relaxed((const u64 *)queue.payload(first));
-        held = bytes == 4                              ? big_endian(u32(answer))
-               : team.nic->answers_are_big_endian != 0 ? big_endian(answer)
-                                                       : answer;
-    };
+                held = bytes == 4 ? big_endian(u32(answer)) : answer;
+};
     carry(Thread{}, team, member, queue, slots, Awaits::ANSWER, fill, take);
     return held;
 }

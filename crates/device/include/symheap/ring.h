@@ -99,7 +99,7 @@ SYMHEAP_INLINE Cause post_to_nic(TeamState *team, u64 timeout, u64 ticket, const
 // One thread's request, after all that it has written or has been handed by an `order`. It waits
 // only for room. Any cause but NONE may leave a gap, and must fail the team.
 SYMHEAP_INLINE Cause post(TeamState *team, u64 timeout, u64 ticket, const Request &request) {
-    if (team->nic != nullptr) {
+    if (team->has_nic()) {
         return post_to_nic(team, timeout, ticket, request);
     }
     u64 index = fetch_add(&team->requests, u64(1)), lap = index / RING_SLOTS * PHASES;
@@ -120,7 +120,7 @@ SYMHEAP_INLINE Cause post(TeamState *team, u64 timeout, u64 ticket, const Reques
 // One thread's wait until its requests on a channel no longer need this process, which may exit
 // once the kernel has ended. The host sees to that for the ring.
 SYMHEAP_INLINE Cause settle(TeamState *team, u64 timeout, u64 ticket, u32 member, u32 channel) {
-    if (team->nic == nullptr) {
+    if (!team->has_nic()) {
         return NONE;
     }
     Queue &queue = team->nic->queue(member, channel);

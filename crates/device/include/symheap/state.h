@@ -115,6 +115,15 @@ struct TeamState {
     // Null unless kernels drive the NIC. Then there are no rings, and the keys are addresses.
     NicState *nic;
 
+    // The library knows when it compiles its own kernels, and spares them the other way's code.
+    SYMHEAP_INLINE bool has_nic() const {
+#ifdef SYMHEAP_HAS_NIC
+        return SYMHEAP_HAS_NIC;
+#else
+        return nic != nullptr;
+#endif
+    }
+
     SYMHEAP_INLINE bool is_far(u32 member) const { return scratch[member] == nullptr; }
     SYMHEAP_INLINE TeamState *of(u32 member) const { return (TeamState *)scratch[member]; }
 };

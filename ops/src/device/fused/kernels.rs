@@ -91,8 +91,7 @@ pub struct Kernels {
 
 impl Kernels {
     pub fn load(team: &DeviceTeam, dtype: DType, tile: Tile) -> Result<Self> {
-        let (gpu, program) = (team.gpu(), program(dtype, tile));
-        let module = gpu.module(&program.name, &program.source).map_err(team.blame())?;
+        let (gpu, module) = (team.gpu(), team.module(&program(dtype, tile))?);
         let find = |name| module.kernel(name).map_err(team.blame());
         let gather = find("symheap_all_gather_matmul")?;
         let resident = gpu.resident_blocks(&gather, tile.threads, tile.shared_bytes());

@@ -54,9 +54,8 @@ impl Wiring {
         first_count: u64,
     ) -> Result<TeamNic> {
         let Self { driven, queues, scratch } = self;
-        let (manner, rank) = (driven.nic.manner(), accelerator.lanes.host().rank());
-        let ours =
-            cards.iter().flat_map(|card| &card[2 + me * manner.channels..][..manner.channels]);
+        let (channels, rank) = (driven.nic.channels(), accelerator.lanes.host().rank());
+        let ours = cards.iter().flat_map(|card| &card[2 + me * channels..][..channels]);
         queues
             .connect(&Vec::from_iter(ours.map(|&it| it as u32)))
             .map_err(|fault| fault.on(rank))?;
@@ -64,9 +63,8 @@ impl Wiring {
         let states = QueueStates::new(&accelerator.lanes, queues.sites(), first_count)?;
         let mut state = NicState {
             queues: states.queue(0),
-            channels: manner.channels as u32,
+            channels: channels as u32,
             is_unordered: driven.is_unordered.into(),
-            answers_are_big_endian: manner.answers_are_big_endian.into(),
             heap: driven.heap.address(),
             ..NicState::zeroed()
         };

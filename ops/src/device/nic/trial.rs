@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use symheap_core::{Fault, Rank, Result};
-use symheap_device::nic::{Manner, Nic, Queues};
+use symheap_device::nic::{Nic, Queues};
 use symheap_gpu::{Gpu, Grid, Kernel, OwnedStream, Pinned};
 use symheap_lanes::DeviceLanes;
 
@@ -29,7 +29,7 @@ pub struct Trial {
     outcome: Pinned,
     queues: Arc<dyn Queues>,
     states: QueueStates,
-    manner: Manner,
+    channels: usize,
     /// This rank, and the next.
     ranks: [Rank; 2],
     own_word: Keyed,
@@ -57,7 +57,7 @@ impl Trial {
             states: QueueStates::new(lanes, queues.sites(), 0)?,
             gpu: gpu.clone(),
             queues,
-            manner: nic.manner(),
+            channels: nic.channels(),
             ranks: [lanes.host().rank(), neighbours[1]],
             own_word,
             next_word: Keyed::default(),
@@ -76,7 +76,7 @@ impl Trial {
     /// Takes the neighbours' cards.
     pub fn connect(&mut self, [previous, next]: [&[u64]; 2]) -> Result<()> {
         self.next_word = Keyed { address: next[0] as usize, key: next[1] as u32 };
-        let (channels, number) = (self.manner.channels, |&number: &u64| number as u32);
+        let (channels, number) = (self.channels, |&number: &u64| number as u32);
         let numbers = previous[2 + channels..].iter().chain(&next[2..2 + channels]).map(number);
         self.queues.connect(&Vec::from_iter(numbers)).map_err(|fault| fault.on(self.ranks[0]))
     }
@@ -100,15 +100,13 @@ impl Trial {
 
     fn outcome(&self) -> Result<u64, Fault> {
         let (gpu, stream) = (&self.gpu, self.stream.handle());
-        let (queue, outcome) = (self.states.queue(self.manner.channels), self.outcome.device());
-        let is_big_endian = u32::from(self.manner.answers_are_big_endian);
+        let (queue, outcome) = (self.states.queue(self.channels), self.outcome.device());
         let timeout = TIME_TO_ANSWER.as_secs() * gpu.device().ticks_per_second;
         let arguments = [
             argument(&queue),
             argument(&self.next_word.address),
             argument(&self.next_word.key),
             argument(&VALUE),
-            argument(&is_big_endian),
             argument(&timeout),
             argument(&outcome),
         ];
