@@ -2,6 +2,7 @@
 
 use symheap_core::{DType, Error, Op, Rank, named_enum};
 
+use crate::experts::Half;
 use crate::fused::Axis;
 use crate::plan::{Algorithm, Pattern};
 
@@ -143,6 +144,10 @@ impl Header {
                 ("m", (count >> 32).to_string()),
                 (if kind == Kind::AllGatherMatmul { "k" } else { "n" }, (count as u32).to_string()),
                 ("shards", format!("checksum {digest:016x}")),
+            ]),
+            Some(Kind::Dispatch | Kind::Combine) => fields.extend([
+                ("half", name(Half::ALL, mode)),
+                ("experts", format!("those made by call {count}")),
             ]),
             Some(Kind::AllReduceNorm) => fields.extend([
                 ("rows", (count >> 32).to_string()),

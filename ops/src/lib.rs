@@ -5,6 +5,7 @@
 
 pub mod algorithms;
 pub mod device;
+pub mod experts;
 pub mod plan;
 pub mod verify;
 

@@ -1,0 +1,9 @@
+//! Sends tokens to their experts, and brings back the weighted sums.
+
+mod call;
+mod refusal;
+mod shape;
+
+pub use call::{Batches, Combine, Dispatch, Half, Halves, Results, Sums, Tokens};
+pub use refusal::{bad_id, too_few_rows};
+pub use shape::{MOST_TOP_K, SCALE_BLOCK, Shape};
