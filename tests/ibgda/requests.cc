@@ -1,5 +1,5 @@
 // Reads cases, and prints the two slots of each as the functions and structs of mlx5dv.h fill them.
-// That header has no masked atomics: their operands are laid out as in libmlx5's own code.
+// That header has no masked atomics: their operands are laid out as NVIDIA's libraries do.
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
