@@ -6,6 +6,7 @@
 //   order_warp, order_block     barriers that hand global memory over: one thread's release then
 //                               covers what all wrote before, and its acquire what all read after
 //   first_lane                  the 32 bits that the warp's first thread passes
+//   other_lane                  those of the thread whose number differs in the bits of `mask`
 //   fence_system, fence_device
 //   load_relaxed, load_acquire, store_relaxed, store_release, fetch_add, exchange, compare_exchange
 //                               32 or 64 bits, seen by all GPUs and the host; the last 3 relaxed
