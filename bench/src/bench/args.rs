@@ -161,6 +161,7 @@ impl Args {
             Some((first, last, _)) if first > last => {
                 format!("-b is {first} bytes, above the {last} of -e: lower -b or raise -e")
             }
+            _ if dtype.is_fp8() => format!("{dtype} is not timed: it moves as --dtype u8 does"),
             _ if !op.supports(*dtype) => {
                 format!("--op {op} is for integers, not {dtype}: use a type such as --dtype u32")
             }

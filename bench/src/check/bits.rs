@@ -1,6 +1,6 @@
 //! Elements as the low bits of a `u64`, so that little code has to be generic.
 
-use symheap::{Bf16, DType, Element, F16};
+use symheap::{Bf16, DType, Element, F8E4M3, F8E5M2, F16};
 
 /// Fills guards, gaps and outputs. As any float it is a NaN, and not the one that reductions give.
 const POISON: u64 = 0x7ffb_7fdb_7feb_7fcd;
@@ -32,6 +32,8 @@ bits! {
     f32 as u32: f32::from_bits, f32::to_bits;
     F16 as u16: F16::from_bits, F16::to_bits;
     Bf16 as u16: Bf16::from_bits, Bf16::to_bits;
+    F8E4M3 as u8: F8E4M3::from_bits, F8E4M3::to_bits;
+    F8E5M2 as u8: F8E5M2::from_bits, F8E5M2::to_bits;
     i8 as u8: u8::cast_signed, i8::cast_unsigned;
     i16 as u16: u16::cast_signed, i16::cast_unsigned;
     i32 as u32: u32::cast_signed, i32::cast_unsigned;
@@ -47,7 +49,7 @@ macro_rules! typed {
     ($dtype:expr, $function:ident $arguments:tt) => {
         typed!($dtype, $function $arguments for F64: f64, F32: f32, F16: symheap::F16,
             Bf16: symheap::Bf16, I8: i8, U8: u8, I16: i16, U16: u16, I32: i32, U32: u32, I64: i64,
-            U64: u64)
+            U64: u64, F8E4M3: symheap::F8E4M3, F8E5M2: symheap::F8E5M2)
     };
     ($dtype:expr, $function:ident $arguments:tt for matmuls) => {
         typed!($dtype, $function $arguments for F32: f32, F16: symheap::F16, Bf16: symheap::Bf16)
@@ -106,6 +108,8 @@ pub fn to_float(dtype: DType, bits: u64) -> f64 {
         DType::F64 => f64::pack(bits),
         DType::F32 => f32::pack(bits).into(),
         DType::F16 => F16::pack(bits).to_f32().into(),
+        DType::F8E4M3 => F8E4M3::pack(bits).to_f32().into(),
+        DType::F8E5M2 => F8E5M2::pack(bits).to_f32().into(),
         _ => Bf16::pack(bits).to_f32().into(),
     }
 }

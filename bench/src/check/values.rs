@@ -32,7 +32,8 @@ impl Values {
             let common = scramble(self.seed.wrapping_add(index as u64));
             Dice { rank, common, own: scramble(common.wrapping_add(rank as u64)) }
         });
-        match (self.dtype.is_float(), self.is_special) {
+        // FP8 is never summed, so any bits will do.
+        match (self.dtype.is_float() && !self.dtype.is_fp8(), self.is_special) {
             (true, false) => dice.map(|dice| self.finite_float(dice)).collect(),
             (true, true) => dice.map(|dice| self.special_float(dice)).collect(),
             (false, false) => dice.map(|dice| self.integer(dice)).collect(),

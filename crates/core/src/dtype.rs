@@ -28,6 +28,10 @@ named_enum! {
         I64 = "i64",
         /// Unsigned, 64 bits.
         U64 = "u64",
+        /// OCP FP8 with 4 bits of exponent and 3 of fraction. It cannot be reduced.
+        F8E4M3 = "f8e4m3",
+        /// OCP FP8 with 5 bits of exponent and 2 of fraction. It cannot be reduced.
+        F8E5M2 = "f8e5m2",
     }
 }
 
@@ -36,7 +40,7 @@ impl DType {
     #[inline]
     pub const fn size(self) -> usize {
         match self {
-            Self::I8 | Self::U8 => 1,
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
@@ -45,13 +49,18 @@ impl DType {
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::Bf16)
+        matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::Bf16) || self.is_fp8()
     }
 
-    /// The type in which reductions of this type accumulate.
+    /// Whether this is an 8-bit float, which can be moved and multiplied but not reduced.
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::F8E4M3 | Self::F8E5M2)
+    }
+
+    /// The type in which sums of this type accumulate.
     pub const fn accumulator(self) -> Self {
         match self {
-            Self::F16 | Self::Bf16 => Self::F32,
+            Self::F16 | Self::Bf16 | Self::F8E4M3 | Self::F8E5M2 => Self::F32,
             other => other,
         }
     }
@@ -83,6 +92,7 @@ named_enum! {
 impl Op {
     /// Whether elements of `dtype` can be combined this way.
     pub const fn supports(self, dtype: DType) -> bool {
-        !(dtype.is_float() && matches!(self, Self::And | Self::Or | Self::Xor))
+        let is_bitwise = matches!(self, Self::And | Self::Or | Self::Xor);
+        !(dtype.is_fp8() || dtype.is_float() && is_bitwise)
     }
 }

@@ -2,23 +2,27 @@
 //!
 //! Internal: use the `symheap` crate. Nothing here does any I/O.
 
+mod activation;
 mod deadline;
 mod driver;
 mod dtype;
 mod error;
 mod fault;
 mod float16;
+mod float8;
 mod link;
 mod names;
 mod rank;
 mod remote;
 mod shared;
 
+pub use activation::Activation;
 pub use deadline::Deadline;
 pub use driver::{Chunk, Driver, Handle, MemoryKind, Span};
 pub use dtype::{DType, Op};
 pub use error::{Error, Result, decode_error, encode_error};
 pub use fault::{Context, Fault};
+pub use float8::{F8E4M3, F8E5M2};
 pub use float16::{Bf16, F16};
 pub use link::{AtomicOp, Doorbell, Ending, Link, QpType, Request, Ticket, Word};
 pub use names::{parse_bytes, parse_name, parse_seconds};

@@ -168,9 +168,7 @@ impl Collective {
             (if has.0 { input } else { unused }, if has.1 { output } else { unused });
         input.check("input", dtype)?;
         output.check("output", dtype)?;
-        if !self.op.supports(dtype) {
-            return Err(format!("{} is for integers, and the elements are {dtype}", self.op));
-        }
+        self.check_op(dtype)?;
         let counts = self.counts(task, has, (input, output), me)?;
         if input.span().overlaps(output.span()) {
             self.check_in_place(input, output, me, size)?;
@@ -187,6 +185,17 @@ impl Collective {
             algorithm: self.algorithm,
             timeout,
         })
+    }
+
+    #[inline]
+    fn check_op(&self, dtype: DType) -> Result<(), String> {
+        if self.op.supports(dtype) || !self.kind.pattern().reduces() {
+            Ok(())
+        } else if dtype.is_fp8() {
+            Err(format!("{dtype} can be moved but not reduced; convert it to f16, bf16 or f32"))
+        } else {
+            Err(format!("{} is for integers, and the elements are {dtype}", self.op))
+        }
     }
 
     /// The root, if the collective suits a team of `size`.

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use symheap_core::{Bf16, DType, F16};
+use symheap_core::{Bf16, DType, F8E4M3, F8E5M2, F16};
 
 mod sealed {
     pub trait Plain {}
@@ -36,7 +36,7 @@ macro_rules! elements {
     )+};
 }
 
-elements!(f64 => F64, f32 => F32, F16 => F16, Bf16 => Bf16);
+elements!(f64 => F64, f32 => F32, F16 => F16, Bf16 => Bf16, F8E4M3 => F8E4M3, F8E5M2 => F8E5M2);
 elements!(i8 => I8, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64, u64 => U64);
 
 macro_rules! atomics {

@@ -57,7 +57,9 @@ mod window;
 mod world;
 
 pub use symheap_bootstrap::{Job, Launcher, MemoryStore, Signaller, Store};
-pub use symheap_core::{Bf16, DType, Doorbell, Error, F16, MemoryKind, Op, QpType, Rank, Result};
+pub use symheap_core::{
+    Bf16, DType, Doorbell, Error, F8E4M3, F8E5M2, F16, MemoryKind, Op, QpType, Rank, Result,
+};
 pub use symheap_lanes::{Attach, GpuDirect};
 pub use symheap_ops::Axis;
 pub use symheap_ops::plan::Algorithm;

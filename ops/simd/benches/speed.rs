@@ -70,7 +70,7 @@ fn sums(isa: Isa) {
 }
 
 fn ops(isa: Isa) {
-    for &dtype in DType::ALL {
+    for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_fp8()) {
         print!("  {dtype:4} GB/s, 4 x 64K:");
         for &op in Op::ALL.iter().filter(|op| op.supports(dtype)) {
             print!("  {op} {:3.0}", throughput(isa, dtype, op, 4, 64 << 10, Store::Cached));

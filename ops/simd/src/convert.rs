@@ -1,10 +1,10 @@
-//! Copies and conversions, which are reductions of one operand.
+//! Copies and conversions. Most are reductions of one operand.
 
 use std::ptr;
 
-use symheap_core::{DType, Op};
+use symheap_core::{DType, F8E4M3, F8E5M2, Op};
 
-use crate::{Form, Isa, Reducer, Store};
+use crate::{Form, Isa, Reducer, Store, vectorized};
 
 /// Copies `bytes` bytes.
 ///
@@ -23,30 +23,57 @@ pub unsafe fn copy(isa: Isa, from: *const u8, to: *mut u8, bytes: usize, store: 
     }
 }
 
-/// Converts `count` values of `dtype` to f32, exactly. An f16 or bf16 NaN becomes the canonical
+/// Converts `count` values of `dtype` to f32, exactly. A narrower NaN becomes the canonical
 /// one; f32 is copied bit for bit.
 ///
 /// # Safety
 /// `count` aligned values are readable at `from` and writable at `to`, without overlap.
 ///
 /// # Panics
-/// If `dtype` is not f32, f16 or bf16.
+/// If `dtype` is not f32, f16, bf16 or FP8.
 pub unsafe fn widen(isa: Isa, dtype: DType, from: *const u8, to: *mut f32, count: usize) {
     // SAFETY: the caller's promise.
-    unsafe { convert(isa, dtype, (from, Form::Element), (to.cast(), Form::Partial), count) }
+    unsafe {
+        match dtype {
+            DType::F8E4M3 => map(isa, from.cast(), to, count, F8E4M3::to_f32),
+            DType::F8E5M2 => map(isa, from.cast(), to, count, F8E5M2::to_f32),
+            _ => convert(isa, dtype, (from, Form::Element), (to.cast(), Form::Partial), count),
+        }
+    }
 }
 
 /// Rounds `count` values of f32 to `dtype`, ties to even. Subnormals are kept and a NaN becomes the
-/// canonical one, except that f32 is copied bit for bit.
+/// canonical one, except that f32 is copied bit for bit. FP8 saturates.
 ///
 /// # Safety
 /// `count` aligned values are readable at `from` and writable at `to`, without overlap.
 ///
 /// # Panics
-/// If `dtype` is not f32, f16 or bf16.
+/// If `dtype` is not f32, f16, bf16 or FP8.
 pub unsafe fn narrow(isa: Isa, dtype: DType, from: *const f32, to: *mut u8, count: usize) {
     // SAFETY: the caller's promise.
-    unsafe { convert(isa, dtype, (from.cast(), Form::Partial), (to, Form::Element), count) }
+    unsafe {
+        match dtype {
+            DType::F8E4M3 => map(isa, from, to.cast(), count, F8E4M3::from_f32),
+            DType::F8E5M2 => map(isa, from, to.cast(), count, F8E5M2::from_f32),
+            _ => convert(isa, dtype, (from.cast(), Form::Partial), (to, Form::Element), count),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`widen`] and [`narrow`].
+unsafe fn map<A, B>(isa: Isa, from: *const A, to: *mut B, count: usize, each: impl Fn(A) -> B) {
+    vectorized(
+        isa,
+        #[inline(always)]
+        move || {
+            for index in 0..count {
+                // SAFETY: the caller's promise.
+                unsafe { to.add(index).write(each(from.add(index).read())) };
+            }
+        },
+    );
 }
 
 /// # Safety
@@ -70,5 +97,5 @@ unsafe fn convert(
 }
 
 fn sum(isa: Isa, dtype: DType) -> Reducer {
-    Reducer::new(isa, dtype, Op::Sum, 1).expect("every dtype has a sum")
+    Reducer::new(isa, dtype, Op::Sum, 1).expect("every dtype but FP8 has a sum")
 }

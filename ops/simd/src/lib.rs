@@ -15,7 +15,9 @@ mod kernel;
 mod reducer;
 mod table;
 mod vector;
+mod vectorized;
 
 pub use convert::{copy, narrow, widen};
 pub use isa::{Isa, Simd};
 pub use reducer::{Form, Reducer, Store};
+pub use vectorized::vectorized;

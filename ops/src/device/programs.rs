@@ -9,7 +9,8 @@ macro_rules! headers {
     };
 }
 
-const HEADERS: &[(&str, &str)] = headers!["element.h", "lane.h", "reduce.h", "target.h", "tree.h"];
+const HEADERS: &[(&str, &str)] =
+    headers!["element.h", "fp8.h", "lane.h", "reduce.h", "target.h", "tree.h"];
 
 const HAS_NIC: &str = "#define SYMHEAP_HAS_NIC";
 
@@ -59,7 +60,8 @@ impl Program {
 
 /// Every program that the library may compile for an architecture.
 pub fn programs(vendor: Vendor, architecture: &str) -> Vec<Program> {
-    let plans = DType::ALL.iter().map(|&dtype| Program::plan(dtype)).chain([Program::messages()]);
+    let reducible = DType::ALL.iter().filter(|dtype| !dtype.is_fp8());
+    let plans = reducible.map(|&dtype| Program::plan(dtype)).chain([Program::messages()]);
     let all =
         plans.chain([Program::one_sided()]).chain(super::fused::programs(vendor, architecture));
     all.flat_map(|program| [program.for_nic(), program]).chain([Program::nic()]).collect()

@@ -91,7 +91,7 @@ fn every_dtype_and_op(probe: &mut Probe, is_special: bool) -> Result<()> {
     for route @ (kind, _) in routes(&Kind::ALL).filter(|(_, algorithm)| algorithm.is_some()) {
         let ops = if kind.reduces() { Op::ALL } else { &[Op::Sum] };
         for &dtype in DType::ALL {
-            for &op in ops.iter().filter(|op| op.supports(dtype)) {
+            for &op in ops.iter().filter(|op| op.supports(dtype) || !kind.reduces()) {
                 let values = probe.values(dtype);
                 let values = if is_special { values.special() } else { values };
                 let case = Case { op, values, ..sample(probe, route, Length::Odd) };

@@ -68,8 +68,9 @@ impl Case {
         let least_size = [1, 2, 4].into_iter().find(affordable).unwrap_or(8);
         // Float sums are the reductions that show a wrong order.
         let is_float_sum = kind.reduces() && rng.u8(..3) > 0;
-        let suits =
-            |dtype: &DType| dtype.size() >= least_size && (dtype.is_float() || !is_float_sum);
+        let suits = |dtype: &DType| {
+            dtype.size() >= least_size && (dtype.is_float() || !is_float_sum) && !dtype.is_fp8()
+        };
         let dtype = pick(rng, &Vec::from_iter(DType::ALL.iter().copied().filter(suits)));
         let ops = Vec::from_iter(Op::ALL.iter().copied().filter(|op| op.supports(dtype)));
         let count = length.count(rng, dtype.size(), round).min(MOST_ELEMENTS / ranks);

@@ -11,7 +11,7 @@ fn converted(values: &[u64], from: DType, to: DType) -> Vec<u64> {
     values.iter().map(|&bits| Format::of(to).encode(Format::of(from).decode(bits))).collect()
 }
 
-fn check_widen(dtype: DType, values: &[u64], expected: &[u64]) {
+pub fn check_widen(dtype: DType, values: &[u64], expected: &[u64]) {
     let mut from = Buffer::new(dtype, values, 3);
     for isa in Isa::available() {
         let mut to = Buffer::blank(DType::F32, values.len(), 5);
@@ -21,7 +21,7 @@ fn check_widen(dtype: DType, values: &[u64], expected: &[u64]) {
     }
 }
 
-fn check_narrow(dtype: DType, values: &[u64], expected: &[u64]) {
+pub fn check_narrow(dtype: DType, values: &[u64], expected: &[u64]) {
     let mut from = Buffer::new(DType::F32, values, 3);
     for isa in Isa::available() {
         let mut to = Buffer::blank(dtype, values.len(), 5);

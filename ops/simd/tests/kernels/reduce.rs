@@ -191,7 +191,7 @@ fn integer_averages_round_toward_zero_whatever_the_divisor() {
 }
 
 #[test]
-fn floats_have_no_bitwise_ops() {
+fn floats_have_no_bitwise_ops_and_fp8_has_none_at_all() {
     for (isa, &dtype) in Isa::available().flat_map(|isa| DType::ALL.iter().map(move |d| (isa, d))) {
         for &op in Op::ALL {
             assert_eq!(
@@ -221,7 +221,7 @@ fn four_operands_add_in_pairs_at_every_length() {
 #[test]
 fn a_nan_in_any_operand_wins_min_and_max_in_its_element_only() {
     let rng = &mut Rng::with_seed(7);
-    for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_float()) {
+    for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_float() && !dtype.is_fp8()) {
         let format = Format::of(dtype);
         let mut inputs = [5.0, -2.0, 9.0].map(|x| vec![format.encode(x); 4]);
         for (index, input) in inputs.iter_mut().enumerate() {
@@ -236,7 +236,7 @@ fn a_nan_in_any_operand_wins_min_and_max_in_its_element_only() {
 
 #[test]
 fn zeros_keep_their_sign() {
-    for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_float()) {
+    for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_float() && !dtype.is_fp8()) {
         for operands in [1, 3, 9] {
             check_known(dtype, Op::Sum, &vec![-0.0; operands], -0.0, 70);
         }
