@@ -96,7 +96,7 @@ fn measure(
         [m * k, k * n, m * n].map(|len| Vec::from_iter((0..len).map(|_| rng.f32() - 0.5)));
     let matrix = |data: &[f32], cols: usize| {
         let (data, rows) = (data.as_ptr().cast(), data.len() / cols);
-        Matrix { data, dtype: DType::F32, rows, cols, row_stride: cols, col_stride: 1 }
+        Matrix::strided(data, DType::F32, [rows, cols], [cols, 1])
     };
     let b = matrix(&b, n);
     let b = if transposed { Matrix { row_stride: 1, col_stride: k, ..b } } else { b };

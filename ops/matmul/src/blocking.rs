@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use symheap_core::DType;
+
 use crate::kernels::Kernels;
 use crate::operands::Matrix;
 use crate::vector::MAX_LANES;
@@ -14,6 +16,9 @@ const DEPTH_UNIT: usize = MAX_LANES;
 
 /// Up to this many rows of A, reading B costs more than multiplying by it.
 const FEW_ROWS: usize = 24;
+
+/// Up to this many, widening FP8 in the tile costs less than doing so once beforehand.
+const FEW_ROWS_OF_FP8: usize = 12;
 
 /// The multiply-adds that repay waking a thread.
 const WORK_PER_THREAD: usize = 1 << 22;
@@ -46,7 +51,12 @@ impl Blocking {
         let depth = even_piece(b.rows, depth, DEPTH_UNIT);
         let widest = (len / depth).max(kernels.tile_cols);
         let cols = even_piece(b.cols, widest, kernels.tile_cols);
-        Self { depth, cols, in_place: few_rows && b.is_row_major() }
+        let in_place = match b.dtype {
+            DType::F32 if b.is_packed() => true,
+            dtype if dtype.is_fp8() && rows > FEW_ROWS_OF_FP8 => false,
+            _ => few_rows && (b.is_row_major() || b.is_packed()),
+        };
+        Self { depth, cols, in_place }
     }
 }
 
@@ -113,14 +123,13 @@ impl Grid {
 mod tests {
     use std::ptr;
 
-    use symheap_core::DType;
     use symheap_simd::Isa;
 
     use super::*;
 
     fn matrix(rows: usize, cols: usize, transposed: bool) -> Matrix {
         let (row_stride, col_stride) = if transposed { (1, rows) } else { (cols, 1) };
-        Matrix { data: ptr::null(), dtype: DType::F32, rows, cols, row_stride, col_stride }
+        Matrix::strided(ptr::null(), DType::F32, [rows, cols], [row_stride, col_stride])
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use symheap_core::{Bf16, F16};
+use symheap_core::{Bf16, F8E4M3, F8E5M2, F16};
 
 use crate::vector::{MAX_LANES, Vector};
 
@@ -42,3 +42,5 @@ macro_rules! element {
 element!(f32, load);
 element!(F16, load_f16);
 element!(Bf16, load_bf16);
+element!(F8E4M3, load_e4m3);
+element!(F8E5M2, load_e5m2);

@@ -17,21 +17,28 @@
 //!
 //! A block of B is widened to f32 and packed to stay in the L2 cache. The rows of all strips then
 //! pass over it, a register tile's height at a time; a tile may take its rows from many strips.
-//! Rows of f32 are read where they lie, and 16-bit rows are widened first. With few rows, packing
+//! Rows of f32 are read where they lie, and narrower rows are widened first. With few rows, packing
 //! would cost more than it saves, so a row-major B is read where it lies too.
+//! A [`Packed`] B is in panels already, and is widened only if many rows will pass over it.
 //!
 //! `benches/peers.rs` compares the speed with the `gemm` crate and with BLAS libraries.
 
+mod activation;
 mod blocking;
 mod element;
 mod engine;
+mod epilogue;
 mod kernels;
 mod operands;
 mod pack;
+mod packed;
 mod product;
 mod tile;
 mod vector;
 mod workspace;
 
 pub use engine::Engine;
-pub use operands::{Matrix, Mode, Strip};
+pub use epilogue::{Epilogue, Scales};
+pub use operands::{Layout, Matrix, Mode, Strip};
+pub use packed::Packed;
+pub use symheap_core::Activation;

@@ -1,6 +1,6 @@
-//! Copies blocks of B into dense f32 panels, padded with zeros, and widens 16-bit rows of A.
+//! Copies blocks of B into dense f32 panels, padded with zeros, and widens narrow rows of A.
 
-use symheap_core::{Bf16, DType, F16};
+use symheap_core::{Bf16, DType, F8E4M3, F8E5M2, F16};
 
 use crate::element::Element;
 use crate::operands::Matrix;
@@ -9,21 +9,28 @@ use crate::vector::{MAX_LANES, Vector, prefetch_l1};
 /// Bytes to prefetch ahead in a column of B. The hardware does not follow so many at once.
 const COLUMN_LOOKAHEAD: usize = 256;
 
-/// Widens `len` elements of a 16-bit `dtype`.
+/// Widens `len` elements of a `dtype` that is narrower than f32.
 ///
 /// # Safety
 /// The CPU has `V`. The elements are readable, and `to` has room for them in whole vectors.
 #[inline(always)]
 pub unsafe fn widen<V: Vector>(dtype: DType, from: *const u8, to: *mut f32, len: usize) {
+    // SAFETY: the terms are the same.
+    unsafe {
+        match dtype {
+            DType::F8E4M3 => widen_as::<V, F8E4M3>(from.cast(), to, len),
+            DType::F8E5M2 => widen_as::<V, F8E5M2>(from.cast(), to, len),
+            DType::F16 => widen_as::<V, F16>(from.cast(), to, len),
+            _ => widen_as::<V, Bf16>(from.cast(), to, len),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn widen_as<V: Vector, E: Element>(from: *const E, to: *mut f32, len: usize) {
     for start in (0..len).step_by(V::LANES) {
         // SAFETY: reads stop at `len`, and the vector starts before it.
-        unsafe {
-            let vector: V = match dtype {
-                DType::F16 => F16::load_at_most(from.cast::<F16>().add(start), len - start),
-                _ => Bf16::load_at_most(from.cast::<Bf16>().add(start), len - start),
-            };
-            vector.store(to.add(start));
-        }
+        unsafe { E::load_at_most::<V>(from.add(start), len - start).store(to.add(start)) };
     }
 }
 
@@ -36,6 +43,10 @@ pub unsafe fn pack_b<V: Vector, const VECTORS: usize>(block: &Matrix, to: *mut f
     // SAFETY: the terms are the same.
     unsafe {
         match (block.dtype, block.is_row_major()) {
+            (DType::F8E4M3, true) => panels_from_rows::<V, F8E4M3, VECTORS>(*block, to),
+            (DType::F8E4M3, false) => panels_from_columns::<V, F8E4M3, VECTORS>(*block, to),
+            (DType::F8E5M2, true) => panels_from_rows::<V, F8E5M2, VECTORS>(*block, to),
+            (DType::F8E5M2, false) => panels_from_columns::<V, F8E5M2, VECTORS>(*block, to),
             (DType::F16, true) => panels_from_rows::<V, F16, VECTORS>(*block, to),
             (DType::F16, false) => panels_from_columns::<V, F16, VECTORS>(*block, to),
             (DType::Bf16, true) => panels_from_rows::<V, Bf16, VECTORS>(*block, to),

@@ -17,6 +17,9 @@ const PACKED_LOOKAHEAD: usize = 8;
 /// How many bytes ahead a row of B is prefetched where it lies.
 const IN_PLACE_LOOKAHEAD: usize = 512;
 
+/// How many bytes ahead a panel of a [`crate::Packed`] is prefetched, which comes from memory.
+const STREAM_LOOKAHEAD: usize = 4096;
+
 /// The checked operands of one call.
 pub struct Product<'a> {
     pub kernels: &'static Kernels,
@@ -55,17 +58,38 @@ impl Product<'_> {
     /// # Safety
     /// The operands are as [`crate::Engine::multiply`] requires, and K is not zero. `part` lies in
     /// C and is not empty, and no other thread works on it.
-    pub unsafe fn compute(&self, part: Part, workspace: &mut Workspace) {
-        let b = self.b.block(0..self.b.rows, part.cols.clone());
-        let blocking = Blocking::new(self.kernels, part.rows.len(), &b);
+    pub unsafe fn compute(&self, Part { rows, cols }: Part, workspace: &mut Workspace) {
+        let b = self.b;
+        // Columns of a packed B that do not make up our kernels' panels are read as any others.
+        let cut = match b.next_panel(cols.start) {
+            Some(start) if b.row_stride == self.kernels.tile_cols => start.min(cols.end),
+            _ => cols.end,
+        };
+        let rest = (cut < cols.end).then(|| (cut, b.block(0..b.rows, cut..cols.end)));
+        for (left, b) in b.strided_parts(cols.start..cut).chain(rest) {
+            let rows =
+                self.rows(rows.clone()).map(|row| Row { c: row.c.wrapping_add(left), ..row });
+            // SAFETY: the terms are the same.
+            unsafe { self.add_blocks(rows, &b, workspace) };
+        }
+    }
+
+    /// Multiplies `rows` by some columns of B. If they are packed, they start a panel.
+    unsafe fn add_blocks(
+        &self,
+        rows: impl Iterator<Item = Row> + Clone,
+        b: &Matrix,
+        workspace: &mut Workspace,
+    ) {
+        let blocking = Blocking::new(self.kernels, rows.clone().count(), b);
         let (depths, widths) =
-            (pieces(0..b.rows, blocking.depth), pieces(part.cols, blocking.cols));
-        let rows = self.rows(part.rows);
+            (pieces(0..b.rows, blocking.depth), pieces(0..b.cols, blocking.cols));
         let mut add = |ks: Range<usize>, cols: Range<usize>| {
-            // A ragged panel is always packed, for its padding.
-            let whole = cols.len() - cols.len() % self.kernels.tile_cols;
+            // A ragged panel has to be packed, for its padding.
+            let ragged = if b.is_packed() { 0 } else { cols.len() % self.kernels.tile_cols };
+            let whole = cols.len() - ragged;
             let cut = cols.start + if blocking.in_place { whole } else { 0 };
-            let block = |cols| self.b.block(ks.clone(), cols);
+            let block = |cols| b.block(ks.clone(), cols);
             // SAFETY: the block lies in B and fits the workspace, and those above it came before.
             unsafe {
                 if cut > cols.start {
@@ -86,10 +110,13 @@ impl Product<'_> {
         }
     }
 
-    /// The panels of a row-major `block` that needs no padding.
+    /// The panels of a `block` that is packed, or row-major and in need of no padding.
     fn in_place(&self, block: &Matrix) -> Panels {
         let &Matrix { data, dtype, rows: depth, cols, row_stride, .. } = block;
-        let (panel_stride, lookahead) = (self.kernels.tile_cols, IN_PLACE_LOOKAHEAD / dtype.size());
+        let (panel_stride, lookahead) = match block.is_packed() {
+            true => (block.col_stride, STREAM_LOOKAHEAD / dtype.size()),
+            false => (self.kernels.tile_cols, IN_PLACE_LOOKAHEAD / dtype.size()),
+        };
         Panels { data, dtype, depth, cols, row_stride, panel_stride, lookahead }
     }
 
@@ -97,7 +124,16 @@ impl Product<'_> {
     unsafe fn pack(&self, block: &Matrix, workspace: &mut Workspace) -> Panels {
         let (to, width) = (workspace.packed_b(), self.kernels.tile_cols);
         // SAFETY: `Kernels::of` checks that the workspace holds the largest block.
-        unsafe { (self.kernels.pack_b)(block, to) };
+        unsafe {
+            if block.is_packed() {
+                for left in (0..block.cols).step_by(width) {
+                    let (from, len) = (block.address(0, left), width * block.rows);
+                    (self.kernels.widen)(block.dtype, from, to.add(left * block.rows), len);
+                }
+            } else {
+                (self.kernels.pack_b)(block, to);
+            }
+        }
         Panels {
             data: to.cast(),
             dtype: DType::F32,
@@ -117,7 +153,7 @@ impl Product<'_> {
         [top, left]: [usize; 2],
         workspace: &mut Workspace,
     ) {
-        let (kernels, dtype) = (self.kernels, self.b.dtype);
+        let (kernels, dtype) = (self.kernels, self.strips[0].a.dtype);
         let mode = if top == 0 { self.mode } else { Mode::Accumulate };
         let mut rows = rows.map(|row| Row {
             a: row.a.wrapping_add(top * dtype.size()),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::{array, ptr};
 
-use symheap_core::{Bf16, DType, F16};
+use symheap_core::{Bf16, DType, F8E4M3, F8E5M2, F16};
 
 use crate::element::Element;
 use crate::operands::{Mode, Row};
@@ -52,6 +52,8 @@ pub unsafe fn multiply_band<V: Vector, const ROWS: usize, const VECTORS: usize>(
     // SAFETY: the terms are the same.
     unsafe {
         match band.b.dtype {
+            DType::F8E4M3 => multiply_tiles::<V, F8E4M3, ROWS, VECTORS>(band),
+            DType::F8E5M2 => multiply_tiles::<V, F8E5M2, ROWS, VECTORS>(band),
             DType::F16 => multiply_tiles::<V, F16, ROWS, VECTORS>(band),
             DType::Bf16 => multiply_tiles::<V, Bf16, ROWS, VECTORS>(band),
             _ => multiply_tiles::<V, f32, ROWS, VECTORS>(band),
@@ -65,8 +67,10 @@ unsafe fn multiply_tiles<V: Vector, E: Element, const ROWS: usize, const VECTORS
 ) {
     let (&Band { next, b: &b, mode, .. }, width) = (band, VECTORS * V::LANES);
     let rows: [Row; ROWS] = array::from_fn(|row| band.rows[row]);
-    // A shallow block has too few steps to hide prefetches between.
-    let deep = b.depth >= 2 * next.len() * STEPS_PER_L2_PREFETCH + ROWS * STEPS_PER_L1_PREFETCH;
+    // A shallow block has too few steps to hide prefetches between. A narrow one serves few rows,
+    // which are in the cache.
+    let deep = size_of::<E>() == size_of::<f32>()
+        && b.depth >= 2 * next.len() * STEPS_PER_L2_PREFETCH + ROWS * STEPS_PER_L1_PREFETCH;
     for (panel, left) in (0..b.cols).step_by(width).enumerate() {
         let cols = width.min(b.cols - left);
         let panel = b.data.cast::<E>().wrapping_add(panel * b.panel_stride);

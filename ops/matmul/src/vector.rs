@@ -27,6 +27,11 @@ pub trait Vector: Copy {
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn load_f16(from: *const u16) -> Self;
     unsafe fn load_bf16(from: *const u16) -> Self;
+    /// Seven bits to the left, its fields are those of an f16 that is a 256th of it. Only a NaN's
+    /// are all ones, so adding one to them carries into the bit that makes that f16 a NaN too.
+    unsafe fn load_e4m3(from: *const u8) -> Self;
+    /// It is the high byte of an f16.
+    unsafe fn load_e5m2(from: *const u8) -> Self;
     unsafe fn store(self, to: *mut f32);
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;

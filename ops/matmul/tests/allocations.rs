@@ -53,8 +53,7 @@ fn allocations(work: impl FnOnce()) -> usize {
 /// Squares the `side` by `side` matrix at the start of `a`.
 fn square(engine: &mut Engine, a: &[f32], c: &mut [f32], side: usize) -> Result<(), Fault> {
     let (data, c) = (a[..side * side].as_ptr().cast(), c[..side * side].as_mut_ptr());
-    let a =
-        Matrix { data, dtype: DType::F32, rows: side, cols: side, row_stride: side, col_stride: 1 };
+    let a = Matrix::strided(data, DType::F32, [side, side], [side, 1]);
     // SAFETY: both slices hold the matrix.
     unsafe { engine.multiply(&[Strip { a, c, c_stride: side }], a, Mode::Overwrite) }
 }

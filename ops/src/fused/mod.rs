@@ -133,7 +133,7 @@ fn is_far(group: &Group, member: usize) -> bool {
 }
 
 fn row_major(address: usize, dtype: DType, rows: usize, cols: usize, stride: usize) -> Matrix {
-    Matrix { data: address as *const u8, dtype, rows, cols, row_stride: stride, col_stride: 1 }
+    Matrix::strided(address as *const u8, dtype, [rows, cols], [stride, 1])
 }
 
 fn rows_of(matrix: Matrix, rows: Range<usize>) -> Matrix {

@@ -133,7 +133,7 @@ pub fn matrix(
     }
     // Where no second row is ever reached, the stride means nothing and may be absurd.
     let row_stride = if rows > 1 && cols > 0 { row_stride } else { cols };
-    Ok(Matrix { data: data.address as *const u8, dtype, rows, cols, row_stride, col_stride: 1 })
+    Ok(Matrix::strided(data.address as *const u8, dtype, [rows, cols], [row_stride, 1]))
 }
 
 pub fn target(matrix: Matrix) -> Target {

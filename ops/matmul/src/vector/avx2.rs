@@ -35,6 +35,26 @@ impl Vector for __m256 {
     }
 
     #[inline(always)]
+    unsafe fn load_e4m3(from: *const u8) -> Self {
+        // SAFETY: the caller promises that the CPU has AVX2 and that `from` spans 8 elements.
+        unsafe {
+            let shifted = _mm_slli_epi16::<7>(_mm_cvtepi8_epi16(_mm_loadl_epi64(from.cast())));
+            let fields = _mm_and_si128(shifted, _mm_set1_epi16(!0x4000));
+            let carried = _mm_add_epi16(fields, _mm_set1_epi16(0x80));
+            let half = _mm_or_si128(fields, _mm_and_si128(carried, _mm_set1_epi16(0x4000)));
+            _mm256_mul_ps(_mm256_cvtph_ps(half), _mm256_set1_ps(256.0))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_e5m2(from: *const u8) -> Self {
+        // SAFETY: the caller promises that the CPU has AVX2 and that `from` spans 8 elements.
+        unsafe {
+            _mm256_cvtph_ps(_mm_slli_epi16::<8>(_mm_cvtepu8_epi16(_mm_loadl_epi64(from.cast()))))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller promises that the CPU has AVX2 and that `to` spans 8 elements.
         unsafe { _mm256_storeu_ps(to, self) }

@@ -35,6 +35,30 @@ impl Vector for __m512 {
     }
 
     #[inline(always)]
+    unsafe fn load_e4m3(from: *const u8) -> Self {
+        // SAFETY: the caller promises that the CPU has AVX-512 and that `from` spans 16 elements.
+        unsafe {
+            let shifted =
+                _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())));
+            let fields = _mm256_and_si256(shifted, _mm256_set1_epi16(!0x4000));
+            let carried = _mm256_add_epi16(fields, _mm256_set1_epi16(0x80));
+            let half =
+                _mm256_or_si256(fields, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
+            _mm512_mul_ps(_mm512_cvtph_ps(half), _mm512_set1_ps(256.0))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_e5m2(from: *const u8) -> Self {
+        // SAFETY: the caller promises that the CPU has AVX-512 and that `from` spans 16 elements.
+        unsafe {
+            _mm512_cvtph_ps(_mm256_slli_epi16::<8>(_mm256_cvtepu8_epi16(_mm_loadu_si128(
+                from.cast(),
+            ))))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller promises that the CPU has AVX-512 and that `to` spans 16 elements.
         unsafe { _mm512_storeu_ps(to, self) }

@@ -34,6 +34,31 @@ impl Vector for float32x4_t {
     }
 
     #[inline(always)]
+    unsafe fn load_e4m3(from: *const u8) -> Self {
+        // SAFETY: the caller promises that the CPU has NEON and that `from` spans 4 elements.
+        unsafe {
+            let shifted = vget_low_s16(vshll_n_s8::<7>(vcreate_s8(
+                from.cast::<u32>().read_unaligned().into(),
+            )));
+            let fields = vand_s16(shifted, vdup_n_s16(!0x4000));
+            let carried = vadd_s16(fields, vdup_n_s16(0x80));
+            let half = vorr_s16(fields, vand_s16(carried, vdup_n_s16(0x4000)));
+            vmulq_n_f32(Self::load_f16((&raw const half).cast()), 256.0)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_e5m2(from: *const u8) -> Self {
+        // SAFETY: the caller promises that the CPU has NEON and that `from` spans 4 elements.
+        unsafe {
+            let half = vget_low_u16(vshll_n_u8::<8>(vcreate_u8(
+                from.cast::<u32>().read_unaligned().into(),
+            )));
+            Self::load_f16((&raw const half).cast())
+        }
+    }
+
+    #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller promises that the CPU has NEON and that `to` spans 4 elements.
         unsafe { to.cast::<Self>().write_unaligned(self) }

@@ -1,6 +1,6 @@
 //! Four lanes in plain Rust, which the compiler vectorises where it can.
 
-use symheap_core::{Bf16, F16};
+use symheap_core::{Bf16, F8E4M3, F8E5M2, F16};
 
 use super::Vector;
 
@@ -28,6 +28,18 @@ impl Vector for [f32; 4] {
     unsafe fn load_bf16(from: *const u16) -> Self {
         // SAFETY: the caller promises that `from` spans 4 elements.
         unsafe { from.cast::<[Bf16; 4]>().read_unaligned().map(Bf16::to_f32) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_e4m3(from: *const u8) -> Self {
+        // SAFETY: the caller promises that `from` spans 4 elements.
+        unsafe { from.cast::<[F8E4M3; 4]>().read_unaligned().map(F8E4M3::to_f32) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_e5m2(from: *const u8) -> Self {
+        // SAFETY: the caller promises that `from` spans 4 elements.
+        unsafe { from.cast::<[F8E5M2; 4]>().read_unaligned().map(F8E5M2::to_f32) }
     }
 
     #[inline(always)]

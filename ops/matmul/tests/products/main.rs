@@ -1,5 +1,6 @@
 //! Products on every instruction set of this CPU, against an f64 reference and against each other.
 
+mod epilogue;
 mod operands;
 
 use std::ops::Range;
@@ -7,11 +8,12 @@ use std::slice;
 
 use fastrand::Rng;
 use operands::{DENSE, Input, Layout, Output};
-use symheap_core::DType;
-use symheap_matmul::{Engine, Matrix, Mode};
+use symheap_core::{DType, F8E4M3, F8E5M2};
+use symheap_matmul::{Engine, Matrix, Mode, Packed};
 use symheap_simd::{Isa, Simd};
 
 const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::Bf16];
+const FP8: [DType; 2] = [DType::F8E4M3, DType::F8E5M2];
 const MODES: [Mode; 2] = [Mode::Overwrite, Mode::Accumulate];
 
 /// Every instruction set with one thread and with three.
@@ -226,7 +228,7 @@ fn operands_that_do_not_fit_are_refused_and_c_is_unchanged() {
     let good = input.block(0..2, 0..2);
     let integers = Matrix { dtype: DType::I32, ..good };
     for (a, b, cause) in [
-        (integers, integers, "B is i32, not f32, f16 or bf16"),
+        (integers, integers, "B is i32, not f32, f16, bf16 or FP8"),
         (Matrix { dtype: DType::F16, ..good }, good, "A is f16 but B is f32"),
         (Matrix { cols: 3, ..good }, good, "A has 3 columns but B has 2 rows"),
         (Matrix { col_stride: 2, ..good }, good, "the column stride of A is 2, not 1"),
@@ -238,5 +240,76 @@ fn operands_that_do_not_fit_are_refused_and_c_is_unchanged() {
         let result = unsafe { Engine::new(Isa::best(), 1).multiply(&strips, b, Mode::Overwrite) };
         assert_eq!(result.unwrap_err().cause, cause);
         assert_eq!(c.finish(), [7.0; 8]);
+    }
+}
+
+#[test]
+fn fp8_products_match_the_reference() {
+    check_shapes(&FP8, (1..=26).map(|m| [m, 67 + m, 19 + m]).chain([[30, 130, 530], [3, 5, 0]]));
+}
+
+#[test]
+fn every_fp8_value_is_multiplied_by_every_other_exactly() {
+    let all = Vec::from_iter(0..=255_u8);
+    let value = |dtype, bits: usize| match dtype {
+        DType::F8E4M3 => F8E4M3::from_bits(bits as u8).to_f32(),
+        _ => F8E5M2::from_bits(bits as u8).to_f32(),
+    };
+    for (simd, mut engine) in engines() {
+        // The second reads B in place.
+        for (of_a, of_b, m) in FP8.into_iter().flat_map(|a| [(a, FP8[0], 256), (FP8[1], a, 3)]) {
+            let a = Matrix::strided(all.as_ptr(), of_a, [m, 1], [1, 1]);
+            let b = Matrix::strided(all.as_ptr(), of_b, [1, 256], [256, 1]);
+            let mut c = Output::new([m, 256], 0, &vec![0.0; m * 256]);
+            // SAFETY: the shapes are those of `all` and `c`.
+            unsafe { engine.multiply(&[c.strip(a, 0)], b, Mode::Overwrite) }.unwrap();
+            for (index, got) in c.finish().into_iter().enumerate() {
+                let want = value(of_a, index / 256) * value(of_b, index % 256);
+                assert!(
+                    got == want || got.is_nan() && want.is_nan(),
+                    "{simd} {of_a} {of_b} {index}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn any_part_of_packed_weights_gives_the_bits_of_the_original() {
+    let (rng, mut engines) = (&mut Rng::with_seed(5), engines());
+    let isas = Vec::from_iter(Isa::available());
+    for case in 0..100 {
+        let dtype = [&DTYPES[..], &FP8].concat()[case % 5];
+        let [m, n, k] = match case / 5 {
+            0 => [40, 700, 1100],
+            1 => [2, 0, 3],
+            2 => [2, 3, 0],
+            _ => [rng.usize(1..32), rng.usize(1..300), rng.usize(1..600)],
+        };
+        let a = Input::new(dtype, [m, k], DENSE, &random_values(rng, m * k));
+        let layout = Layout { transposed: rng.bool(), gap: random_gap(rng) };
+        let b = Input::new(dtype, [k, n], layout, &random_values(rng, k * n));
+        // SAFETY: `b` is whole, and then so is the first copy.
+        let packed = unsafe {
+            let once = Packed::new(isas[rng.usize(..isas.len())], b.matrix).unwrap();
+            Packed::new(isas[rng.usize(..isas.len())], once.matrix()).unwrap()
+        };
+        assert!(packed.bytes() <= (k * n.next_multiple_of(64) * dtype.size()).max(1));
+        let [ks, cols] = [k, n].map(|len| match rng.bool() {
+            true => 0..len,
+            false => rng.usize(..=len / 2)..rng.usize(len / 2..=len),
+        });
+        let bs =
+            [b.block(ks.clone(), cols.clone()), packed.matrix().block(ks.clone(), cols.clone())];
+        for (simd, engine) in &mut engines {
+            let [plain, from_packed] = bs.map(|b| {
+                let mut c = Output::new([m, b.cols], 1, &vec![0.5; m * b.cols]);
+                let strip = c.strip(a.block(0..m, ks.clone()), 0);
+                // SAFETY: the blocks lie in their matrices.
+                unsafe { engine.multiply(&[strip], b, MODES[case % 2]) }.unwrap();
+                c.finish()
+            });
+            assert!(same_bits(&plain, &from_packed), "{simd}, {m} rows, {:?}", bs[1]);
+        }
     }
 }

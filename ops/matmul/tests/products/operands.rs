@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::{ptr, slice};
 
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
-use symheap_core::{Bf16, DType, F16};
+use symheap_core::{Bf16, DType, F8E4M3, F8E5M2, F16};
 use symheap_matmul::{Engine, Matrix, Mode, Strip};
 
 /// What lies around and between the rows of C. Arithmetic on it, or a stored zero, would change it.
@@ -77,7 +77,7 @@ impl Input {
                 encode(dtype, values[index], to)
             })
             .collect();
-        let matrix = Matrix { data: memory.start, dtype, rows, cols, row_stride, col_stride };
+        let matrix = Matrix::strided(memory.start, dtype, [rows, cols], [row_stride, col_stride]);
         Self { matrix, values, _memory: memory }
     }
 
@@ -92,6 +92,14 @@ impl Input {
 /// Stores `value` as `dtype`, and returns what it was rounded to.
 fn encode(dtype: DType, value: f32, to: &mut [u8]) -> f32 {
     match dtype {
+        DType::F8E4M3 => {
+            to[0] = F8E4M3::from_f32(value).to_bits();
+            F8E4M3::from_bits(to[0]).to_f32()
+        }
+        DType::F8E5M2 => {
+            to[0] = F8E5M2::from_f32(value).to_bits();
+            F8E5M2::from_bits(to[0]).to_f32()
+        }
         DType::F16 => {
             let rounded = F16::from_f32(value);
             to.copy_from_slice(&rounded.to_bits().to_ne_bytes());
