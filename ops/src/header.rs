@@ -3,7 +3,7 @@
 use symheap_core::{DType, Error, Op, Rank, named_enum};
 
 use crate::experts::Half;
-use crate::fused::Axis;
+use crate::fused::{Axis, Recipe};
 use crate::plan::{Algorithm, Pattern};
 
 named_enum! {
@@ -35,6 +35,12 @@ named_enum! {
 }
 
 impl Kind {
+    /// Whether it is one of the fused matmuls.
+    pub fn is_matmul(self) -> bool {
+        use Kind::{AllGatherMatmul, MatmulAllGather, MatmulAllReduce, MatmulReduceScatter};
+        matches!(self, AllGatherMatmul | MatmulReduceScatter | MatmulAllReduce | MatmulAllGather)
+    }
+
     /// How the call's data moves.
     pub fn pattern(self) -> Pattern {
         match self {
@@ -73,7 +79,7 @@ pub struct Signature {
     pub root: u32,
     /// The elements, or a fused op's two shared dimensions.
     pub count: u64,
-    /// Stands for uneven counts or shards; otherwise zero.
+    /// Stands for uneven counts, or a fused matmul's shards and `Recipe`; otherwise zero.
     pub digest: u64,
 }
 
@@ -138,13 +144,17 @@ impl Header {
         let mut fields =
             vec![("collective", name(Kind::ALL, kind)), ("dtype", name(DType::ALL, dtype))];
         match self.kind() {
-            Some(kind @ (Kind::AllGatherMatmul | Kind::MatmulReduceScatter)) => fields.extend([
-                ("sharded axis", name(Axis::ALL, mode)),
-                ("batches", root),
-                ("m", (count >> 32).to_string()),
-                (if kind == Kind::AllGatherMatmul { "k" } else { "n" }, (count as u32).to_string()),
-                ("shards", format!("checksum {digest:016x}")),
-            ]),
+            Some(kind) if kind.is_matmul() => {
+                let width = if kind == Kind::AllGatherMatmul { "k" } else { "n" };
+                fields.extend([
+                    ("sharded axis", name(Axis::ALL, mode)),
+                    ("batches", root),
+                    ("m", (count >> 32).to_string()),
+                    (width, (count as u32).to_string()),
+                    ("shards", format!("checksum {:010x}", digest >> Recipe::BITS)),
+                ]);
+                fields.extend(Recipe::fields(digest));
+            }
             Some(Kind::Dispatch | Kind::Combine) => fields.extend([
                 ("half", name(Half::ALL, mode)),
                 ("experts", format!("those made by call {count}")),

@@ -22,7 +22,9 @@ mod signal;
 mod sync;
 
 pub use executor::{Call, Counts};
-pub use fused::{Axis, GatherMatmul, Product, ScatterMatmul, Sharding, Target};
+pub use fused::{
+    Axis, GatherMatmul, LocalMatmul, Product, Recipe, Scales, Scaling, Sharding, Target,
+};
 pub use group::{Areas, Awaited, Group, Layout, NOTICE, Vigil, Wait};
 pub use header::Kind;
 pub use messages::{Letter, Messages, Receipt};

@@ -86,6 +86,12 @@ impl Mailbox {
         self.round += 1;
     }
 
+    /// Starts a round in which all members announce something else.
+    pub fn announce_anew(&mut self, announcement: Announcement) {
+        self.announcement = Some(announcement);
+        self.next_round();
+    }
+
     /// Ends a call whose transfers are complete.
     #[inline]
     pub fn end(&mut self) {

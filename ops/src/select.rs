@@ -20,7 +20,7 @@ const LINKED_EAGER_BYTES: usize = 128 << 10;
 pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algorithm {
     let is_small_team = layout.size <= ALL_PAIRS_RANKS;
     let is_small = bytes <= EAGER_BYTES;
-    if matches!(kind, Kind::AllGatherMatmul | Kind::MatmulReduceScatter) {
+    if kind.is_matmul() {
         return if layout.all_mapped { Algorithm::Pull } else { Algorithm::Staged };
     }
     match kind.pattern() {
@@ -75,8 +75,7 @@ mod tests {
 
     #[test]
     fn the_choice_is_always_one_that_the_collective_has() {
-        let fused = [Kind::AllGatherMatmul, Kind::MatmulReduceScatter];
-        for &kind in Kind::ALL.iter().filter(|kind| !fused.contains(kind)) {
+        for &kind in Kind::ALL.iter().filter(|kind| !kind.is_matmul()) {
             for (size, domains) in (1..20).flat_map(|size| [1, 2, size].map(|it| (size, it))) {
                 for (shift, flags) in (0..40).flat_map(|shift| (0..4).map(move |it| (shift, it))) {
                     let layout =

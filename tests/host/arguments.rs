@@ -250,7 +250,7 @@ fn a_refused_fused_op_changes_nothing_and_fails_its_team() {
         ("the output has 6 elements", |kit| {
             kit.gather(right(), |dense| dense.output_stride(usize::MAX))
         }),
-        ("the bias has 3 elements", |kit| kit.gather(right(), |dense| dense.bias(&[0.0; 3]))),
+        ("the bias has 3 elements", |kit| kit.gather(right(), |dense| dense.bias(&[0.0; 3][..]))),
         ("the gathered A has 6 elements", |kit| {
             let products = &mut [Product::new(WEIGHTS, &mut kit.output[..], 2)];
             kit.team.all_gather_matmul(

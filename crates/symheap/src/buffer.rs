@@ -7,6 +7,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use symheap_core::{Error, Fault, MemoryKind, Result};
 use symheap_heap::Block;
 
+use crate::matmul::plain_factor;
 use crate::operand::sealed::{Readable, Writable};
 use crate::{Element, RawSlice};
 
@@ -199,6 +200,9 @@ impl<T: Element> Readable<T> for Part<'_, T> {
         Ok(self.0)
     }
 }
+
+plain_factor!([] Buffer<T>);
+plain_factor!([] Part<'_, T>);
 
 impl<T: Element> Writable<T> for PartMut<'_, T> {
     fn writable(&mut self) -> Result<RawSlice> {

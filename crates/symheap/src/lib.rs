@@ -25,7 +25,7 @@
 //! | do that in your own kernel | [`Gpu::compile`] or [`device_header`], and [`Window::kernel_argument`] |
 //! | share a framework's tensor with no copy | [`Team::register`] |
 //! | send and receive | [`Team::send`], [`Team::receive`] |
-//! | multiply sharded matrices | [`Team::all_gather_matmul`], [`Team::matmul_reduce_scatter`] |
+//! | multiply sharded matrices | [`Team::all_gather_matmul`], [`Team::matmul_reduce_scatter`], [`Team::matmul_all_reduce`], [`Team::matmul_all_gather`] |
 //! | work with some of the ranks | [`Team::split`], [`Team::subset`] |
 //!
 //! # Three forms
@@ -57,12 +57,13 @@ mod window;
 mod world;
 
 pub use symheap_bootstrap::{Job, Launcher, MemoryStore, Signaller, Store};
+pub use symheap_core::Activation;
 pub use symheap_core::{
     Bf16, DType, Doorbell, Error, F8E4M3, F8E5M2, F16, MemoryKind, Op, QpType, Rank, Result,
 };
 pub use symheap_lanes::{Attach, GpuDirect};
-pub use symheap_ops::Axis;
 pub use symheap_ops::plan::Algorithm;
+pub use symheap_ops::{Axis, Scaling};
 pub use symheap_simd::Simd;
 pub use symheap_topology::{DeviceInfo, Domain, Lane, Location, Topology};
 
@@ -74,7 +75,10 @@ pub use gpu::{
     Argument, DeviceMemory, Gpu, Graph, Grid, Kernel, Module, OwnedStream, TeamArgument,
     WindowArgument, device_header,
 };
-pub use matmul::{GatherOperands, Matmul, Product};
+pub use matmul::{
+    Factor, GatherOperands, Matmul, PackedWeights, Precision, Product, RawFactor, Scaled,
+    WeightLayout,
+};
 pub use operand::{Input, Output};
 pub use pending::{Failed, Pending};
 pub use raw::{RawSlice, Stream};

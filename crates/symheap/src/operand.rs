@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use symheap_core::{MemoryKind, Result};
 
-use crate::{Element, RawSlice};
+use crate::matmul::{Untyped, plain_factor};
+use crate::{Element, Factor, RawFactor, RawSlice};
 
 pub(crate) mod sealed {
-    use super::{RawSlice, Result};
+    use super::{Factor, RawSlice, Result};
 
-    pub trait Readable<T> {
+    pub trait Readable<T>: Factor<T> {
         fn readable(&self) -> Result<RawSlice>;
     }
 
@@ -50,6 +51,8 @@ macro_rules! slices {
             }
         }
 
+        plain_factor!([$($generics)*] $type);
+
         impl<T: Element, $($generics)*> Writable<T> for $type {
             #[inline]
             fn writable(&mut self) -> Result<RawSlice> {
@@ -68,7 +71,15 @@ macro_rules! pointers {
             fn readable(&self) -> Result<RawSlice> {
                 Inner::readable(self)
             }
-        })+
+        }
+
+        impl<Inner: Untyped + ?Sized> Untyped for $shared {
+            fn factor(&self) -> Result<RawFactor> {
+                Inner::factor(self)
+            }
+        }
+
+        impl<T, Inner: Factor<T> + ?Sized> Factor<T> for $shared {})+
 
         $(impl<T, Inner: Writable<T> + ?Sized> Writable<T> for $exclusive {
             #[inline]

@@ -24,7 +24,7 @@ mod window;
 
 pub use areas::DeviceAreas;
 pub use far::{Far, FarAreas, FarMemory};
-pub use fused::Problem;
+pub use fused::{Packed, Problem};
 pub use messages::{MOST_MESSAGES, Parcel};
 pub use nic::{Keys, NicCounts, Trial, Wiring};
 pub use programs::{Program, programs};

@@ -3,14 +3,15 @@
 //! Along K, shards are used in a fixed order that starts with the rank's own, so when they arrive
 //! never decides the order of a sum.
 
-use symheap_core::{Fault, Request, Result, Span};
-use symheap_matmul::Matrix;
+use symheap_core::{DType, Fault, Request, Result, Span};
+use symheap_matmul::{Epilogue, Matrix};
 
-use super::landing;
-use super::shards::{Piece, Shards};
-use super::{Product, Sharding, Target, copy_matrix};
+use super::landing::Own;
+use super::shards::{Piece, Room, Shards};
+use super::{Product, Sharding, Target, copy_matrix, row_major};
+use crate::device::Problem;
 use crate::header::Kind;
-use crate::mailbox::{Location, Mailbox};
+use crate::mailbox::{Announcement, Location, Mailbox};
 use crate::plan::Algorithm;
 use crate::session::Session;
 
@@ -33,26 +34,31 @@ impl Session {
     /// Runs an all-gather-matmul to its end.
     ///
     /// # Safety
-    /// The matrices are valid, of one float type, and fit each other and the sharding. The outputs
-    /// overlap nothing. The algorithm, if named, is a fused one.
-    pub unsafe fn all_gather_matmul(&mut self, call: &GatherMatmul<'_>) -> Result<()> {
+    /// The matrices are valid, have the problem's types, and fit each other and its sharding. The
+    /// outputs overlap nothing. The algorithm, if named, is a fused one.
+    pub unsafe fn all_gather_matmul(
+        &mut self,
+        problem: &Problem<'_>,
+        call: &GatherMatmul<'_>,
+    ) -> Result<()> {
         self.guarded(|session| {
             let algorithm = session.choose(KIND, call.sharding.algorithm, 0, false);
-            let (me, size) = (session.mailbox.group.me(), session.mailbox.group.size());
-            let mut shards = Shards { call, me, size, slots: 0, spare: 0 };
+            let mut shards = session.shards(problem, call);
             shards.spare = session.workspace.sums(shards.spare_sums()).map_err(session.blame())?;
             // SAFETY: passed on to the caller.
             unsafe {
-                let own = session.offer_shard(&mut shards, algorithm)?;
+                let (own, announcement) = session.offer_shard(&mut shards, algorithm)?;
+                session.begin_fused(problem, algorithm, announcement);
                 match algorithm {
                     Algorithm::Pull => session.pull_and_multiply(&shards),
-                    _ => session.put_and_multiply(&shards, own),
+                    _ => {
+                        session.open_slots(&shards)?;
+                        session.put_and_multiply(&shards, Own::Whole(own))
+                    }
                 }?;
                 for (product, sums) in shards.sums() {
-                    session
-                        .workspace
-                        .finish(sums, shards.rows(), product)
-                        .map_err(session.blame())?;
+                    let (shape, dtype) = ([shards.rows(), product.weights.cols], shards.output);
+                    session.finish(product.epilogue(dtype), (sums, shape), (product.output, dtype));
                 }
             }
             session.mailbox.end();
@@ -60,32 +66,65 @@ impl Session {
         })
     }
 
+    /// They have no slots yet.
+    pub(super) fn shards<'a>(
+        &self,
+        problem: &Problem<'_>,
+        call: &'a GatherMatmul<'a>,
+    ) -> Shards<'a> {
+        let (kind, output, me) = (problem.kind, problem.recipe.output, self.mailbox.group.me());
+        Shards { call, kind, output, me, size: problem.size, slots: 0, spare: 0 }
+    }
+
+    pub(super) fn begin_fused(
+        &mut self,
+        problem: &Problem<'_>,
+        algorithm: Algorithm,
+        announcement: Announcement,
+    ) {
+        let signature = problem.signature(algorithm);
+        self.mailbox.begin(&signature, Some(announcement), problem.sharding.timeout);
+    }
+
+    /// Takes f32 `sums` through the epilogue into `to`, which they may be.
+    ///
+    /// # Safety
+    /// Both hold `rows × cols`, as the epilogue's lists do, and nobody else uses `to`.
+    pub(super) unsafe fn finish(
+        &self,
+        epilogue: Epilogue,
+        (sums, [rows, cols]): (Target, [usize; 2]),
+        (to, dtype): (Target, DType),
+    ) {
+        if rows * cols > 0 && (sums.address != to.address || !epilogue.is_none()) {
+            let sums = row_major(sums.address, DType::F32, rows, cols, sums.stride);
+            // SAFETY: passed on to the caller.
+            unsafe { epilogue.apply(self.isa, sums, to.address as *mut u8, dtype, to.stride) };
+        }
+    }
+
     pub(super) fn blame(&self) -> impl Fn(Fault) -> symheap_core::Error + use<> {
         let rank = self.mailbox.group.lanes().rank();
         move |fault| fault.on(rank)
     }
 
-    /// Makes room for the slots, and starts the call. Returns the address of this rank's shard as
-    /// peers get it: a dense copy, where the original will not do.
+    /// Makes room for the slots. Returns the address of this rank's shard as peers get it (a dense
+    /// copy, where the original will not do), and what to tell them.
     unsafe fn offer_shard(
         &mut self,
         shards: &mut Shards<'_>,
         algorithm: Algorithm,
-    ) -> Result<usize> {
+    ) -> Result<(usize, Announcement)> {
         let (group, shard) = (&self.mailbox.group, shards.call.shard);
-        let (lanes, own_slot) = (group.lanes(), shards.slot(shards.me));
-        let is_pulled = algorithm == Algorithm::Pull;
+        let (lanes, is_pulled) = (group.lanes(), algorithm == Algorithm::Pull);
         let reads_in_place = is_pulled && group.layout().all_mapped;
         let is_in_heap = lanes.heap().offset_of(shard.data as usize).is_some();
         let needs_copy = shards.size > 1
             && ((is_pulled && !is_in_heap) || (!reads_in_place && shard.row_stride != shard.cols));
-        let (bytes, own_at) = match reads_in_place || shards.size == 1 {
-            true => (if needs_copy { own_slot.len() } else { 0 }, 0),
-            false => (shards.slot(shards.size - 1).end, own_slot.start),
-        };
-        let tally = if is_pulled { 0 } else { landing::tally_bytes(shards.size) };
-        let offset = self.workspace.share(lanes, tally + bytes)?;
-        shards.slots = lanes.heap().base() + offset + tally;
+        let Room { front, own_at, bytes } =
+            shards.room(algorithm, group.layout().all_mapped, needs_copy);
+        let offset = self.workspace.share(lanes, bytes)?;
+        shards.slots = lanes.heap().base() + offset + front;
         let mut own = Target { address: shard.data as usize, stride: shard.row_stride };
         if needs_copy {
             own = Target { address: shards.slots + own_at, stride: shard.cols };
@@ -96,14 +135,12 @@ impl Session {
             true => [lanes.heap().offset_of(own.address).unwrap_or(0) as u64, own.stride as u64],
             false => [offset as u64, 0],
         };
-        let sharding = &shards.call.sharding;
-        let shared = [shards.rows() / sharding.batches, shards.cols()];
-        let signature = sharding.signature(KIND, shard.dtype, algorithm, shared, shards.size);
-        self.mailbox.begin(&signature, Some(announcement), sharding.timeout);
-        Ok(own.address)
+        Ok((own.address, announcement))
     }
 
-    unsafe fn pull_and_multiply(&mut self, shards: &Shards<'_>) -> Result<()> {
+    /// # Safety
+    /// Each member announces the heap offset and the stride of its shard in this round.
+    pub(super) unsafe fn pull_and_multiply(&mut self, shards: &Shards<'_>) -> Result<()> {
         self.mailbox.meet_all()?;
         let peers = self.mailbox.group.peers();
         for peer in peers.clone() {

@@ -1,9 +1,10 @@
-//! The staged all-gather-matmul: shards are put into slots, and multiplied as they land.
+//! The staged gather: shards are put into slots, and multiplied or copied out as they land.
 //!
 //! Before a rank's slots is its *tally*: for each member, the rows of its shard that have landed. A
 //! shard crosses a link once for each domain, to its *relay* there. The domain's other members read
 //! the relay's tally and slot, so the relay has nothing to pass on.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
@@ -14,15 +15,31 @@ use symheap_matmul::Matrix;
 use super::shards::{Piece, Shards};
 use super::{Axis, is_far, leave_link_running, pieces};
 use crate::group::{Awaited, LINE, WORD, Wait};
-use crate::header::Kind;
 use crate::mailbox::Location;
 use crate::session::Session;
+
+/// Writes some rows of this rank's shard.
+pub type Maker<'a> = &'a mut dyn FnMut(&mut Session, Range<usize>) -> Result<()>;
+
+/// This rank's shard.
+pub enum Own<'a> {
+    /// The address of a dense copy.
+    Whole(usize),
+    /// It is dense, and is made a piece at a time.
+    Unmade {
+        make: Maker<'a>,
+        /// Whether all peers' first signals of the call have been taken.
+        have_all_come: bool,
+    },
+}
 
 /// How far a member's shard has come. A call has one for each, from this rank on.
 pub struct Arrival {
     member: usize,
     /// Whether the member has started the call, and so has room for our shard.
     has_come: bool,
+    /// The rows of our shard that it has been given.
+    sent: usize,
     /// Who has the slot.
     holder: usize,
     shard: Matrix,
@@ -46,19 +63,35 @@ pub fn tally_bytes(size: usize) -> usize {
 }
 
 impl Session {
-    /// `own` is the address of a dense copy of our shard.
+    /// Clears our tally, and gives the call's first signal, which lets peers put.
+    ///
+    /// # Safety
+    /// The shards have their slots, and the call announces the heap offset of the tally.
+    pub(super) unsafe fn open_slots(&mut self, shards: &Shards<'_>) -> Result<()> {
+        for member in 0..shards.size {
+            let word = shards.slots - tally_bytes(shards.size) + member * WORD;
+            // SAFETY: our tally comes before our slots, and nobody has been told of it yet.
+            unsafe { word_at(word) }.store(0, Relaxed);
+        }
+        self.mailbox.group.peers().try_for_each(|peer| self.mailbox.signal(peer))
+    }
+
+    /// # Safety
+    /// The slots are open, and the call's matrices valid.
     pub(super) unsafe fn put_and_multiply(
         &mut self,
         shards: &Shards<'_>,
-        own: usize,
+        own: Own<'_>,
     ) -> Result<()> {
+        let have_all_come = matches!(own, Own::Unmade { have_all_come: true, .. });
         let mut arrivals = std::mem::take(&mut self.workspace.arrivals);
         arrivals.clear();
         arrivals.extend([shards.me].into_iter().chain(self.mailbox.group.peers()).map(|member| {
             let (shard, holder) = (shards.call.shard, shards.me);
             Arrival {
                 member,
-                has_come: member == holder,
+                has_come: have_all_come || member == holder,
+                sent: 0,
                 holder,
                 shard,
                 tally: None,
@@ -83,34 +116,43 @@ impl Session {
         self.mailbox.drain()
     }
 
-    /// Puts our shard to each peer once that has come. Over a link word of it takes a while, in
-    /// which pieces of our own are multiplied: all but the last, which is to hide the transfers.
+    /// Puts what there is of our shard to each peer once that has come. Over a link word of it takes
+    /// a while, in which a whole shard's pieces are multiplied: all but the last, which is to hide
+    /// the transfers.
     unsafe fn put_to_each(
         &mut self,
         shards: &Shards<'_>,
-        own: usize,
+        own: Own<'_>,
         arrivals: &mut [Arrival],
     ) -> Result<()> {
         let (group, rows) = (self.mailbox.group.clone(), shards.call.shard.rows);
-        for member in 0..shards.size {
-            let word = shards.slots - tally_bytes(shards.size) + member * WORD;
-            // SAFETY: our tally comes before our slots, and nobody has been told of it yet.
-            unsafe { word_at(word) }.store(0, Relaxed);
-        }
-        group.peers().try_for_each(|peer| self.mailbox.signal(peer))?;
-        let mut spare = pieces(rows).filter(|piece| piece.end < rows && !group.layout().all_mapped);
+        let (own, mut made, mut make) = match own {
+            Own::Whole(address) => (address, rows, None),
+            Own::Unmade { make, .. } => (shards.call.shard.data as usize, 0, Some(make)),
+        };
+        let has_spare = make.is_none() && !group.layout().all_mapped;
+        let mut spare = pieces(rows).filter(|piece| piece.end < rows && has_spare);
         loop {
             group.poll_link();
             // A link then works while we copy. The rank before us needs our shard first.
             for far in [true, false] {
-                for arrival in arrivals.iter_mut().rev().filter(|it| !it.has_come) {
-                    let peer = arrival.member;
-                    if is_far(&group, peer) == far && self.mailbox.try_receive(peer)? {
-                        arrival.has_come = true;
+                let peers = arrivals[1..].iter_mut().rev();
+                for arrival in peers.filter(|it| is_far(&group, it.member) == far) {
+                    arrival.has_come =
+                        arrival.has_come || self.mailbox.try_receive(arrival.member)?;
+                    if arrival.has_come && arrival.sent < made {
+                        let rows = std::mem::replace(&mut arrival.sent, made)..made;
                         // SAFETY: passed on to the caller.
-                        unsafe { self.put_shard(shards, own, peer) }?;
+                        unsafe { self.put_rows(shards, own, arrival.member, rows) }?;
                     }
                 }
+            }
+            if let Some((make, piece)) = make.as_mut().zip(pieces(rows).find(|it| it.end > made)) {
+                self.mailbox.ring();
+                leave_link_running(&group, shards.slot(shards.size - 1).end);
+                made = piece.end;
+                make(self, piece)?;
+                continue;
             }
             let Some(late) = arrivals.iter().rposition(|it| !it.has_come) else { return Ok(()) };
             if let Some(piece) = spare.next() {
@@ -120,14 +162,18 @@ impl Session {
             } else {
                 self.mailbox.wait(arrivals[late].member)?;
                 arrivals[late].has_come = true;
-                // SAFETY: passed on to the caller.
-                unsafe { self.put_shard(shards, own, arrivals[late].member) }?;
             }
         }
     }
 
-    /// Does nothing if the peer is to read it from a relay.
-    unsafe fn put_shard(&mut self, shards: &Shards<'_>, own: usize, peer: usize) -> Result<()> {
+    /// Puts the pieces that make up `unsent`, unless the peer is to read them from a relay.
+    unsafe fn put_rows(
+        &mut self,
+        shards: &Shards<'_>,
+        own: usize,
+        peer: usize,
+        unsent: Range<usize>,
+    ) -> Result<()> {
         let (group, slot) = (&self.mailbox.group, shards.slot(shards.me));
         let (is_far, rows) = (is_far(group, peer), shards.call.shard.rows);
         let is_relay = group.layout().spread.relay(peer as u32, shards.me as u32) == peer as u32;
@@ -136,7 +182,7 @@ impl Session {
         }
         let (tally, row_bytes) = (self.mailbox.announced(peer)[0] as usize, slot.len() / rows);
         let to = Remote::host(tally + shards.me * WORD);
-        for piece in pieces(rows) {
+        for piece in pieces(rows).filter(|piece| unsent.contains(&piece.start)) {
             let (start, bytes) = (piece.start * row_bytes, piece.len() * row_bytes);
             let offset = tally + tally_bytes(shards.size) + slot.start + start;
             // SAFETY: the peer announced its tally and slots for this call, and the shard outlives
@@ -224,6 +270,6 @@ fn wait_for(shards: &Shards<'_>, arrival: &Arrival) -> Wait {
         true => (arrival.member, Duration::ZERO),
         false => (arrival.holder, timeout / 2),
     };
-    let (operation, awaited) = (Kind::AllGatherMatmul.name(), Awaited::InCall(member));
+    let (operation, awaited) = (shards.kind.name(), Awaited::InCall(member));
     Wait { operation, awaited, timeout: timeout.saturating_add(grace) }
 }

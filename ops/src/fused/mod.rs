@@ -2,6 +2,10 @@
 
 mod gather_matmul;
 mod landing;
+mod matmul_gather;
+mod matmul_reduce;
+mod partials;
+mod recipe;
 mod scatter_matmul;
 mod shards;
 mod workspace;
@@ -9,8 +13,8 @@ mod workspace;
 use std::ops::Range;
 use std::time::Duration;
 
-use symheap_core::{DType, named_enum};
-use symheap_matmul::Matrix;
+use symheap_core::{Activation, DType, named_enum};
+use symheap_matmul::{Epilogue, Matrix};
 
 use crate::group::Group;
 use crate::header::{Kind, Signature};
@@ -18,13 +22,15 @@ use crate::partition::{Partition, digest, even_shard};
 use crate::plan::Algorithm;
 
 pub use gather_matmul::GatherMatmul;
-pub use scatter_matmul::ScatterMatmul;
+pub use recipe::{Recipe, Scaling};
 pub(crate) use workspace::Workspace;
 
 /// What crosses a link is cut into this many pieces, so that the first is soon of use,
 const MOST_PIECES: usize = 4;
 /// but none of fewer rows: each may take a pass of its own over the weights.
 const PIECE_ROWS: usize = 96;
+
+const SUM: usize = DType::F32.size();
 
 /// Less than this fits the buffers of a link, which then needs no thread while we multiply.
 const BUFFERED_BYTES: usize = 64 << 10;
@@ -37,6 +43,8 @@ named_enum! {
         Rows = "rows",
         /// Each rank has some of A's columns, the dimension that the product sums over.
         K = "k",
+        /// Each rank has some of the columns of B and of C, as in a column-parallel layer.
+        Columns = "columns",
     }
 }
 
@@ -49,15 +57,57 @@ pub struct Target {
     pub stride: usize,
 }
 
-/// `C = A × B + bias`, for an A that the op supplies.
+/// The f32 scales of an FP8 matrix.
+#[derive(Clone, Copy, Debug)]
+pub struct Scales {
+    /// The first.
+    pub address: usize,
+    /// Whether each row of A, or each column of B, has its own.
+    pub is_per_line: bool,
+}
+
+/// `C = activation(A × B × scales + bias)`, for an A that the op supplies.
 #[derive(Clone, Copy, Debug)]
 pub struct Product {
     /// B.
     pub weights: Matrix,
-    /// The address of one element for each column of C.
+    /// Those of A, for each row that this rank multiplies, and of B.
+    pub scales: Option<[Scales; 2]>,
+    /// The address of one element of C's type for each column of B.
     pub bias: Option<usize>,
+    /// What follows the bias.
+    pub activation: Option<Activation>,
     /// C.
     pub output: Target,
+}
+
+impl Product {
+    /// All that happens to a sum, for an output of `dtype`.
+    fn epilogue(&self, dtype: DType) -> Epilogue {
+        let bias = self.bias.map(|bias| (bias as *const u8, dtype));
+        Epilogue { bias, activation: self.activation, ..self.scaling() }
+    }
+
+    /// The first step of that.
+    fn scaling(&self) -> Epilogue {
+        let Some(scales) = self.scales else { return Epilogue::NONE };
+        let [row_scales, col_scales] = scales.map(|it| match it.is_per_line {
+            true => symheap_matmul::Scales::Each(it.address as *const f32),
+            false => symheap_matmul::Scales::Tensor(it.address as *const f32),
+        });
+        Epilogue { row_scales, col_scales, ..Epilogue::NONE }
+    }
+}
+
+/// One rank's arguments to an op that multiplies its own input, and then sums or gathers.
+#[derive(Clone, Copy, Debug)]
+pub struct LocalMatmul<'a> {
+    /// How C is cut.
+    pub sharding: Sharding<'a>,
+    /// This rank's A, row-major.
+    pub input: Matrix,
+    /// This rank's B, and what it gets of C. A sum gets its bias and activation once, at the end.
+    pub product: Product,
 }
 
 /// How a fused op's sharded matrix is cut, and how the op runs.
@@ -88,11 +138,16 @@ impl Sharding<'_> {
     pub(crate) fn signature(
         &self,
         kind: Kind,
-        dtype: DType,
+        (dtype, recipe): (DType, Recipe),
         algorithm: Algorithm,
         shared: [usize; 2],
         size: usize,
     ) -> Signature {
+        let shards = digest((0..size).map(|member| self.shard(member, size).end as u64));
+        // The products of a gathered A are each rank's own affair.
+        let of_input =
+            Recipe { scalings: [recipe.scalings[0], None], ..Recipe::plain(dtype, dtype) };
+        let recipe = if kind == Kind::AllGatherMatmul { of_input } else { recipe };
         Signature {
             kind,
             dtype,
@@ -101,7 +156,7 @@ impl Sharding<'_> {
             in_place: false,
             root: self.batches as u32,
             count: (shared[0] as u64) << 32 | shared[1] as u64,
-            digest: digest((0..size).map(|member| self.shard(member, size).end as u64)),
+            digest: shards << Recipe::BITS | recipe.to_bits(),
         }
     }
 }
@@ -137,8 +192,7 @@ fn row_major(address: usize, dtype: DType, rows: usize, cols: usize, stride: usi
 }
 
 fn rows_of(matrix: Matrix, rows: Range<usize>) -> Matrix {
-    let data = matrix.data.wrapping_add(rows.start * matrix.row_stride * matrix.dtype.size());
-    Matrix { data, rows: rows.len(), ..matrix }
+    matrix.block(rows, 0..matrix.cols)
 }
 
 impl Target {

@@ -1,124 +1,97 @@
 //! Each rank gets its rows of the sum of every rank's `A × B`.
 //!
-//! Partial products stay in f32, are summed as the fixed tree, and are rounded once.
+//! Partial products are scaled by their makers, stay in f32, are summed as the fixed tree, and are
+//! rounded once. The second word that a member announces is the heap offset of its partials.
 
 use std::ops::Range;
 
 use symheap_core::{DType, Op, Request, Result, Span};
-use symheap_matmul::{Matrix, Mode};
+use symheap_matmul::Mode;
 use symheap_simd::{Form, Reducer, Store};
 
+use super::partials::Partials;
 use super::{
-    MOST_PIECES, Product, Sharding, Target, batches, is_far, leave_link_running, pieces, rows_of,
+    LocalMatmul, MOST_PIECES, Product, SUM, Target, is_far, leave_link_running, pieces, rows_of,
 };
-use crate::header::Kind;
+use crate::device::Problem;
 use crate::mailbox::Location;
 use crate::plan::Algorithm;
 use crate::session::Session;
 
-const KIND: Kind = Kind::MatmulReduceScatter;
-const SUM: usize = DType::F32.size();
-
-/// One rank's arguments to a matmul-reduce-scatter.
-#[derive(Clone, Copy, Debug)]
-pub struct ScatterMatmul<'a> {
-    /// How the rows of the sum are shared out.
-    pub sharding: Sharding<'a>,
-    /// This rank's A, row-major, with all the rows.
-    pub input: Matrix,
-    /// This rank's B, and its rows of C. The bias is added once, after the sum.
-    pub product: Product,
-}
-
-/// The shared workspace: this rank's partial rows for each member in turn, and then, unless they
-/// can be read in place, a slot for each member's partial rows for this rank.
-struct Partials<'a> {
-    call: &'a ScatterMatmul<'a>,
-    me: usize,
-    size: usize,
-    address: usize,
-}
-
-impl Partials<'_> {
-    fn cols(&self) -> usize {
-        self.call.product.weights.cols
-    }
-
-    fn rows_for(&self, member: usize) -> Range<usize> {
-        self.call.sharding.shard(member, self.size)
-    }
-
-    /// The bytes of the partial rows that are meant for `member`.
-    fn block(&self, member: usize) -> Range<usize> {
-        let (rows, unit) = (self.rows_for(member), self.call.sharding.batches * self.cols() * SUM);
-        rows.start * unit..rows.end * unit
-    }
-
-    /// Where the slot for what `sender` gives `owner` starts, in the owner's workspace.
-    fn slot(&self, owner: usize, sender: usize) -> usize {
-        self.block(self.size - 1).end + sender * self.block(owner).len()
-    }
-
-    /// The rows of that block.
-    fn all_for(&self, member: usize) -> Range<usize> {
-        0..self.call.sharding.batches * self.rows_for(member).len()
-    }
-
-    /// Pairs each batch's part of those `rows` of a member's block with the rows of A that make it.
-    fn parts(&self, member: usize, rows: Range<usize>) -> impl Iterator<Item = (Matrix, Target)> {
-        let (own, total) = (self.rows_for(member), self.call.sharding.total);
-        let block =
-            Target { address: self.address + self.block(member).start, stride: self.cols() };
-        batches(rows, own.len()).map(move |(batch, rows)| {
-            let first = rows.start + batch * (total - own.len()) + own.start;
-            (rows_of(self.call.input, first..first + rows.len()), block.at(rows.start, 0, SUM))
-        })
-    }
-}
+/// So many sums stay in the L1 cache on their way to the epilogue.
+const SUMS_AT_ONCE: usize = 4096;
 
 impl Session {
     /// Runs a matmul-reduce-scatter to its end.
     ///
     /// # Safety
     /// As for [`Self::all_gather_matmul`].
-    pub unsafe fn matmul_reduce_scatter(&mut self, call: &ScatterMatmul<'_>) -> Result<()> {
+    pub unsafe fn matmul_reduce_scatter(
+        &mut self,
+        problem: &Problem<'_>,
+        call: &LocalMatmul<'_>,
+    ) -> Result<()> {
         self.guarded(|session| {
-            let (sharding, dtype) = (&call.sharding, call.input.dtype);
-            let algorithm = session.choose(KIND, sharding.algorithm, 0, false);
-            let group = &session.mailbox.group;
-            let (me, size) = (group.me(), group.size());
-            let mut partials = Partials { call, me, size, address: 0 };
-            let reads_in_place = algorithm == Algorithm::Pull && group.layout().all_mapped;
-            let bytes = partials.slot(me, if reads_in_place { 0 } else { size });
-            let offset = session.workspace.share(group.lanes(), bytes)?;
-            partials.address = group.lanes().heap().base() + offset;
-
-            let signature =
-                sharding.signature(KIND, dtype, algorithm, [sharding.total, partials.cols()], size);
-            session.mailbox.begin(&signature, Some([offset as u64, 0]), sharding.timeout);
+            let algorithm = session.choose(problem.kind, call.sharding.algorithm, 0, false);
+            let partials = session.partials(problem, call, algorithm);
             // SAFETY: passed on to the caller.
-            unsafe {
-                match algorithm {
-                    Algorithm::Pull => session.multiply_and_pull(&partials),
-                    _ => session.multiply_and_put(&partials),
-                }
-            }?;
+            unsafe { session.sum_into_output(problem, partials, algorithm) }?;
             session.mailbox.end();
             Ok(())
         })
     }
 
-    /// A rank that fails keeps its workspace as it is, so what was read there needs no confirming.
-    unsafe fn multiply_and_pull(&mut self, partials: &Partials<'_>) -> Result<()> {
+    /// They have no address yet.
+    pub(super) fn partials<'a>(
+        &self,
+        problem: &Problem<'_>,
+        call: &'a LocalMatmul<'a>,
+        algorithm: Algorithm,
+    ) -> Partials<'a> {
+        let (group, output) = (&self.mailbox.group, problem.recipe.output);
+        let has_slots = algorithm != Algorithm::Pull || !group.layout().all_mapped;
+        let (me, size) = (group.me(), group.size());
+        Partials { call, output, me, size, is_whole: false, has_slots, address: 0 }
+    }
+
+    /// Starts the call, and gives this rank's output the rows that it sums.
+    pub(super) unsafe fn sum_into_output(
+        &mut self,
+        problem: &Problem<'_>,
+        mut partials: Partials<'_>,
+        algorithm: Algorithm,
+    ) -> Result<()> {
+        let lanes = self.mailbox.group.lanes();
+        let offset = self.workspace.share(lanes, partials.bytes())?;
+        partials.address = lanes.heap().base() + offset;
+        self.begin_fused(problem, algorithm, [0, offset as u64]);
+        let (rows, output) = (partials.all_for(partials.me), partials.call.product.output);
+        // SAFETY: passed on to the caller. Partials stay until their readers' next signal.
+        unsafe {
+            if algorithm == Algorithm::Pull {
+                self.multiply_and_pull(&partials)?;
+                self.sum_partials(&partials, rows, output)?;
+                self.mailbox.meet_all()
+            } else {
+                self.mailbox.group.peers().try_for_each(|peer| self.mailbox.signal(peer))?;
+                self.multiply_and_put(&partials)?;
+                self.sum_partials(&partials, rows, output)?;
+                self.mailbox.drain()
+            }
+        }
+    }
+
+    /// Lists the partials of this rank's rows. A rank that fails keeps its workspace as it is, so
+    /// what is read there needs no confirming.
+    pub(super) unsafe fn multiply_and_pull(&mut self, partials: &Partials<'_>) -> Result<()> {
         let (me, block) = (partials.me, partials.block(partials.me));
-        let parts = (0..partials.size).flat_map(|it| partials.parts(it, partials.all_for(it)));
-        // SAFETY: the parts lie within the caller's A and our workspace.
-        unsafe { self.workspace.multiply(parts, partials.call.product.weights, Mode::Overwrite) }
-            .map_err(self.blame())?;
+        let blocks = 0..if partials.is_whole { 1 } else { partials.size };
+        // SAFETY: passed on to the caller.
+        unsafe { self.multiply_partials(partials, blocks.map(|it| (it, partials.all_for(it)))) }?;
         self.mailbox.meet_all()?;
         self.buffers.operands.clear();
         for member in 0..partials.size {
-            let offset = self.mailbox.announced(member)[0] as usize + block.start;
+            let offset = self.mailbox.announced(member)[1] as usize + block.start;
             let slot =
                 Span { address: partials.address + partials.slot(me, member), bytes: block.len() };
             let address = if member == me || block.is_empty() {
@@ -135,25 +108,25 @@ impl Session {
             };
             self.buffers.operands.push(address as *const u8);
         }
-        self.mailbox.drain()?;
-        // SAFETY: every partial is in place until we signal again.
-        unsafe { self.sum_partials(partials) }?;
-        self.mailbox.meet_all()
+        self.mailbox.drain()
     }
 
+    /// Lists the partials of this rank's rows, after it has given each peer its first signal.
+    ///
     /// Peers' rows are multiplied first, and travel while the rest are. The far ones' lead, a piece
     /// for each at a time, so that all links are soon busy.
-    unsafe fn multiply_and_put(&mut self, partials: &Partials<'_>) -> Result<()> {
+    pub(super) unsafe fn multiply_and_put(&mut self, partials: &Partials<'_>) -> Result<()> {
         let (me, peers, group) =
             (partials.me, self.mailbox.group.peers(), self.mailbox.group.clone());
-        peers.clone().try_for_each(|peer| self.mailbox.signal(peer))?;
         for index in 0..MOST_PIECES {
             let piece = |member| Some((member, pieces(partials.all_for(member).end).nth(index)?));
-            let far = peers.clone().filter(|&peer| is_far(&group, peer));
+            let led = peers.clone().filter(|&peer| partials.is_whole || is_far(&group, peer));
+            let own = piece(me).filter(|_| partials.is_whole);
             // SAFETY: passed on to the caller.
-            unsafe { self.multiply_for(partials, far.filter_map(piece)) }?;
+            unsafe { self.multiply_for(partials, own.into_iter().chain(led.filter_map(piece))) }?;
         }
-        for member in peers.clone().filter(|&peer| !is_far(&group, peer)).chain([me]) {
+        let rest = peers.clone().filter(|&peer| !is_far(&group, peer)).chain([me]);
+        for member in rest.filter(|_| !partials.is_whole) {
             // SAFETY: passed on to the caller.
             unsafe {
                 self.multiply_for(partials, [(member, partials.all_for(member))].into_iter())
@@ -166,9 +139,7 @@ impl Session {
                 if member == me { partials.block(me).start } else { partials.slot(me, member) };
             (partials.address + at) as *const u8
         }));
-        // SAFETY: every partial has landed.
-        unsafe { self.sum_partials(partials) }?;
-        self.mailbox.drain()
+        Ok(())
     }
 
     /// Multiplies some rows of some members' blocks in one pass, and puts them. Each block goes in
@@ -183,10 +154,9 @@ impl Session {
         }
         self.mailbox.ring();
         leave_link_running(&self.mailbox.group, partials.block(partials.size - 1).end);
-        let parts = pieces.clone().flat_map(|(member, rows)| partials.parts(member, rows));
-        // SAFETY: the parts lie within the caller's A and our workspace.
-        unsafe { self.workspace.multiply(parts, partials.call.product.weights, Mode::Overwrite) }
-            .map_err(self.blame())?;
+        let distinct = pieces.clone().take(if partials.is_whole { 1 } else { partials.size });
+        // SAFETY: passed on to the caller.
+        unsafe { self.multiply_partials(partials, distinct) }?;
         for (member, rows) in pieces.filter(|&(member, _)| member != partials.me) {
             if rows.start == 0 {
                 self.mailbox.wait(member)?;
@@ -195,7 +165,7 @@ impl Session {
             let from =
                 Span { address: partials.address + partials.block(member).start + start, bytes };
             let slot =
-                self.mailbox.announced(member)[0] as usize + partials.slot(member, partials.me);
+                self.mailbox.announced(member)[1] as usize + partials.slot(member, partials.me);
             // SAFETY: the member announced its slots for this call, and ours outlive `drain`.
             unsafe { self.mailbox.put(from, member, slot + start) }?;
             if rows.end == partials.all_for(member).end {
@@ -205,42 +175,63 @@ impl Session {
         Ok(())
     }
 
-    /// Sums the listed operands into this rank's rows of the output.
-    unsafe fn sum_partials(&mut self, partials: &Partials<'_>) -> Result<()> {
-        let (product, cols) = (&partials.call.product, partials.cols());
-        let dtype = product.weights.dtype;
-        let rows = partials.call.sharding.batches * partials.rows_for(partials.me).len();
-        let Some(reducer) = Reducer::new(self.isa, dtype, Op::Sum, partials.size) else {
-            return Ok(());
-        };
-        let operands = &mut self.buffers.operands;
-        // SAFETY: each operand has `rows` dense rows, and only we use our own.
+    /// Makes some rows of some members' blocks, in one pass over the weights.
+    unsafe fn multiply_partials(
+        &mut self,
+        partials: &Partials<'_>,
+        pieces: impl Iterator<Item = (usize, Range<usize>)> + Clone,
+    ) -> Result<()> {
+        let LocalMatmul { input, product, .. } = partials.call;
+        let parts = pieces.flat_map(|(member, rows)| partials.parts(member, rows));
+        let strips = parts.clone().map(|(rows, to)| (rows_of(*input, rows), to));
+        // SAFETY: the parts lie within the caller's A and scales, and our workspace.
         unsafe {
-            if product.bias.is_some() {
-                let own = Target { address: operands[partials.me] as usize, stride: cols };
-                reducer.reduce(
-                    operands,
-                    Form::Partial,
-                    own.address as _,
-                    Form::Partial,
-                    rows * cols,
-                    Store::Cached,
-                );
-                return self.workspace.finish(own, rows, product).map_err(self.blame());
+            self.workspace
+                .multiply(strips, product.weights, Mode::Overwrite)
+                .map_err(self.blame())?;
+            for (rows, to) in parts {
+                let (scaling, shape) = (product.scaling(), [rows.len(), partials.cols()]);
+                self.finish(scaling.at(rows.start, 0), (to, shape), (to, DType::F32));
             }
-            let (runs, run) =
-                if product.output.stride == cols { (1, rows * cols) } else { (rows, cols) };
-            for row in 0..runs {
-                let out = product.output.at(row, 0, dtype.size()).address;
+        }
+        Ok(())
+    }
+
+    /// Sums the next `rows` of the listed partials, and finishes them into those rows of `to`.
+    pub(super) unsafe fn sum_partials(
+        &mut self,
+        partials: &Partials<'_>,
+        rows: Range<usize>,
+        to: Target,
+    ) -> Result<()> {
+        let (dtype, cols) = (partials.output, partials.cols());
+        let epilogue = Product { scales: None, ..partials.call.product }.epilogue(dtype);
+        let reducer = Reducer::new(self.isa, dtype, Op::Sum, partials.size);
+        let Some(reducer) = reducer.filter(|_| cols > 0) else { return Ok(()) };
+        let (step, spare) = match epilogue.is_none() {
+            true => (if to.stride == cols { rows.len() } else { 1 }, None),
+            false => {
+                let spare = self.workspace.sums(SUMS_AT_ONCE.max(cols)).map_err(self.blame())?;
+                (SUMS_AT_ONCE / cols, Some(Target { address: spare, stride: cols }))
+            }
+        };
+        let step = step.max(1);
+        for row in rows.clone().step_by(step) {
+            let (len, to) = (step.min(rows.end - row), to.at(row, 0, dtype.size()));
+            let (out, form) = spare.map_or((to, Form::Element), |spare| (spare, Form::Partial));
+            let (operands, count) = (&mut self.buffers.operands, len * cols);
+            // SAFETY: each operand has that many dense rows left, and `out` has room for them.
+            unsafe {
                 reducer.reduce(
                     operands,
                     Form::Partial,
-                    out as _,
-                    Form::Element,
-                    run,
+                    out.address as _,
+                    form,
+                    count,
                     Store::Cached,
                 );
-                operands.iter_mut().for_each(|operand| *operand = operand.wrapping_add(run * SUM));
+                operands.iter_mut().for_each(|it| *it = it.wrapping_add(count * SUM));
+                self.finish(epilogue, (out, [len, cols]), (to, dtype));
             }
         }
         Ok(())

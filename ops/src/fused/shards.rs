@@ -1,24 +1,39 @@
-//! The shards of an all-gather-matmul: their shapes and slots, and their products.
+//! The shards of a matrix that all ranks gather: their shapes and slots, and their products.
 
 use std::ops::Range;
 
 use symheap_core::{DType, Fault};
 use symheap_matmul::{Matrix, Mode};
 
+use super::landing::tally_bytes;
 use super::{
-    Axis, GatherMatmul, Product, Sharding, Target, Workspace, batches, copy_matrix, row_major,
+    Axis, GatherMatmul, Product, SUM, Sharding, Target, Workspace, batches, copy_matrix, row_major,
     rows_of,
 };
+use crate::header::Kind;
+use crate::plan::Algorithm;
 
 /// Where a call's shards are.
 pub struct Shards<'a> {
     pub call: &'a GatherMatmul<'a>,
+    pub kind: Kind,
+    /// The type of the products' outputs.
+    pub output: DType,
     pub me: usize,
     pub size: usize,
     /// The address of the local slots, which can hold a dense copy of each shard.
     pub slots: usize,
     /// The address of the f32 sums of outputs that have a narrower type.
     pub spare: usize,
+}
+
+/// What a gather needs of the shared workspace, in bytes.
+pub struct Room {
+    /// From its start to the slots.
+    pub front: usize,
+    /// From the slots to the one of this rank.
+    pub own_at: usize,
+    pub bytes: usize,
 }
 
 /// Some rows of a member's shard, counted through its batches.
@@ -53,16 +68,27 @@ impl Shards<'_> {
     pub fn slot(&self, member: usize) -> Range<usize> {
         let across = match self.call.sharding.axis {
             Axis::Rows => self.call.sharding.batches * self.cols(),
-            Axis::K => self.rows(),
+            Axis::K | Axis::Columns => self.rows(),
         };
         let (range, unit) = (self.range(member), across * self.call.shard.dtype.size());
         range.start * unit..range.end * unit
     }
 
+    /// Shards that are read in place need no slots, but ours if it `is_copied` there.
+    pub fn room(&self, algorithm: Algorithm, all_mapped: bool, is_copied: bool) -> Room {
+        let (own, is_pulled) = (self.slot(self.me), algorithm == Algorithm::Pull);
+        let front = if is_pulled { 0 } else { tally_bytes(self.size) };
+        let (slots, own_at) = match (is_pulled && all_mapped) || self.size == 1 {
+            true => (if is_copied { own.len() } else { 0 }, 0),
+            false => (self.slot(self.size - 1).end, own.start),
+        };
+        Room { front, own_at, bytes: front + slots }
+    }
+
     fn dense(&self, member: usize, address: usize) -> Matrix {
         let (rows, cols) = match self.call.sharding.axis {
             Axis::Rows => (self.call.sharding.batches * self.range(member).len(), self.cols()),
-            Axis::K => (self.rows(), self.range(member).len()),
+            Axis::K | Axis::Columns => (self.rows(), self.range(member).len()),
         };
         row_major(address, self.call.shard.dtype, rows, cols, cols)
     }
@@ -86,15 +112,14 @@ impl Shards<'_> {
         let mut spare = self.spare;
         self.call.products.iter().map(move |product| {
             let own = Target { address: spare, stride: product.weights.cols };
-            spare += self.rows() * own.stride * DType::F32.size();
-            (product, if product.weights.dtype == DType::F32 { product.output } else { own })
+            spare += self.rows() * own.stride * SUM;
+            (product, if self.output == DType::F32 { product.output } else { own })
         })
     }
 
     pub fn spare_sums(&self) -> usize {
-        let narrow =
-            self.call.products.iter().filter(|product| product.weights.dtype != DType::F32);
-        narrow.map(|product| self.rows() * product.weights.cols).sum()
+        let cols: usize = self.call.products.iter().map(|product| product.weights.cols).sum();
+        if self.output == DType::F32 { 0 } else { self.rows() * cols }
     }
 
     /// Multiplies the pieces, and keeps them if the call does. Pieces of rows share one pass over
@@ -113,7 +138,7 @@ impl Shards<'_> {
         // SAFETY: each piece's rows or columns lie within the caller's valid matrices.
         unsafe {
             for (product, sums) in self.sums() {
-                let sums_at = |row| sums.at(row, 0, DType::F32.size());
+                let sums_at = |row| sums.at(row, 0, SUM);
                 if by_rows {
                     let parts = batches().map(|(a, row)| (a, sums_at(row)));
                     workspace.multiply(parts, product.weights, Mode::Overwrite)?;

@@ -146,10 +146,10 @@ impl<T: Bits> Arrays<T> {
         let gathered = self.gathered.as_mut().map(Array::output).transpose()?;
         match call.fusion {
             Fusion::AllGather(_) => {
-                team.all_gather_matmul::<T, _, _>(matmul, input, &mut products, gathered)
+                team.all_gather_matmul::<T, _, _, _>(matmul, input, &mut products, gathered)
             }
             Fusion::ReduceScatter => {
-                team.matmul_reduce_scatter::<T, _, _>(matmul, input, &mut products[0])
+                team.matmul_reduce_scatter::<T, _, _, _>(matmul, input, &mut products[0])
             }
         }
     }
@@ -164,12 +164,12 @@ impl<T: Bits> Arrays<T> {
         let gathered = self.gathered.as_mut().map(Array::lend);
         let (input, products, gathered) = match call.fusion {
             Fusion::AllGather(_) => team
-                .start_all_gather_matmul::<T, _, _, _>(matmul, input, products, gathered)
+                .start_all_gather_matmul::<T, _, _, _, _>(matmul, input, products, gathered)
                 .wait()?,
             Fusion::ReduceScatter => {
                 let product = products.remove(0);
                 let (input, product) = team
-                    .start_matmul_reduce_scatter::<T, _, _, _>(matmul, input, product)
+                    .start_matmul_reduce_scatter::<T, _, _, _, _>(matmul, input, product)
                     .wait()?;
                 (input, vec![product], None)
             }

@@ -5,10 +5,13 @@ use std::time::Duration;
 use symheap_core::{DType, MemoryKind};
 use symheap_matmul::Matrix;
 use symheap_ops::device::Problem;
-use symheap_ops::{Axis, Kind, Sharding, Target};
+use symheap_ops::plan::Algorithm;
+use symheap_ops::{Axis, Kind, Recipe, Scales, Scaling, Sharding, Target};
 
-use super::{Matmul, Product};
-use crate::{RawSlice, Team};
+use super::describe::RawProduct;
+use super::packed::Packing;
+use super::{Matmul, Precision, WeightLayout};
+use crate::{RawFactor, RawSlice, Team};
 
 /// These keep a shape within its header, and its bytes from overflowing.
 const MOST_PER_DIMENSION: usize = u32::MAX as usize;
@@ -16,36 +19,65 @@ const MOST_ELEMENTS: usize = 1 << 40;
 const MOST_BATCHES: usize = 1 << 20;
 
 impl Matmul {
-    /// What all ranks share of a call on `team`. A sum that is scattered has `n` columns.
+    /// What all ranks share of a call on `team`. An output that travels has `n` columns.
     pub(super) fn problem(
         &self,
         team: &Team,
-        (kind, dtype): (Kind, DType),
+        (kind, precision): (Kind, Precision),
         n: usize,
     ) -> Result<Problem<'_>, String> {
-        let sharding = self.sharding(team.size(), team.timeout(), team.memory_kind())?;
+        self.check_axis(kind)?;
+        let mut sharding = self.sharding(n, team.size(), team.timeout(), team.memory_kind())?;
         let (rows, is_gather) = (self.batches * self.m, kind == Kind::AllGatherMatmul);
-        if !is_gather && self.axis != Axis::Rows {
-            return Err(format!("it shards rows, not {}", self.axis));
-        } else if !is_gather {
-            check_size("the sum", rows, n)?;
+        if !is_gather {
+            check_size(if kind == Kind::MatmulAllGather { "C" } else { "the sum" }, rows, n)?;
         }
-        if !matches!(dtype, DType::F32 | DType::F16 | DType::Bf16) {
-            return Err(format!("its elements are {dtype}, and it takes f32, f16 or bf16"));
+        if kind == Kind::MatmulAllReduce {
+            (sharding.total, sharding.batches) = (rows, 1);
         }
-        let cols = if is_gather { self.k } else { n };
-        Ok(Problem { kind, dtype, sharding, rows, cols, size: team.size() })
+        precision.check()?;
+        let Precision { input: dtype, weights, output } = precision;
+        if dtype.is_fp8() && self.algorithm == Some(Algorithm::CopyEngine) {
+            return Err(format!("the copy-engine algorithm takes no {dtype}; use pull or staged"));
+        }
+        let (cols, recipe) = (if is_gather { self.k } else { n }, Recipe::plain(weights, output));
+        Ok(Problem { kind, dtype, recipe, sharding, rows, cols, size: team.size() })
+    }
+
+    /// This rank's input, which has that `shape`.
+    pub(super) fn input(&self, input: &RawFactor, shape: (usize, usize)) -> Result<Matrix, String> {
+        matrix("input", input.unpacked("input")?, input.values.dtype, shape, self.input_stride)
+    }
+
+    fn check_axis(&self, kind: Kind) -> Result<(), String> {
+        let (other, names) = match kind {
+            Kind::AllGatherMatmul => (Axis::K, "rows or k"),
+            Kind::MatmulAllGather => (Axis::Columns, "rows or columns"),
+            Kind::MatmulAllReduce if self.shards.is_some() || self.axis != Axis::Rows => {
+                return Err("all ranks get the whole sum, so name no axis and no shards".to_owned());
+            }
+            _ => (Axis::Rows, "rows"),
+        };
+        match [Axis::Rows, other].contains(&self.axis) {
+            true => Ok(()),
+            false => Err(format!("it shards {names}, not {}", self.axis)),
+        }
     }
 
     fn sharding(
         &self,
+        n: usize,
         size: usize,
         timeout: Duration,
         memory: MemoryKind,
     ) -> Result<Sharding<'_>, String> {
         let Self { axis, batches, algorithm, .. } = *self;
-        let (total, shards) =
-            (if axis == Axis::Rows { self.m } else { self.k }, self.shards.as_deref());
+        let shards = self.shards.as_deref();
+        let total = match axis {
+            Axis::Rows => self.m,
+            Axis::K => self.k,
+            _ => n,
+        };
         if !(1..=MOST_BATCHES).contains(&batches) {
             return Err(format!("it has {batches} batches, and takes 1 to {MOST_BATCHES}"));
         }
@@ -69,28 +101,147 @@ impl Matmul {
     }
 }
 
-impl Product<RawSlice, RawSlice> {
-    /// For an A of `k` columns, and an output of `rows`.
+impl Precision {
+    fn check(self) -> Result<(), String> {
+        let Self { input, weights, output } = self;
+        check_factor_type("input's", input)?;
+        let wrong = match input.is_fp8() {
+            true if !weights.is_fp8() => {
+                format!("the weight matrix holds {weights}, not FP8 as the input does")
+            }
+            true if !is_wide(output) => format!("the output holds {output}, not f32, f16 or bf16"),
+            false if weights != input => format!("the weight matrix holds {weights}, not {input}"),
+            false if output != input => format!("the output holds {output}, not {input}"),
+            _ => return Ok(()),
+        };
+        Err(wrong)
+    }
+}
+
+fn is_wide(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::Bf16)
+}
+
+pub fn check_factor_type(whose: &str, dtype: DType) -> Result<(), String> {
+    match is_wide(dtype) || dtype.is_fp8() {
+        true => Ok(()),
+        false => {
+            Err(format!("the {whose} elements are {dtype}, and it takes f32, f16 or bf16, or FP8"))
+        }
+    }
+}
+
+impl WeightLayout {
+    /// The weights in `data`, as `k × n`.
+    pub(super) fn matrix(self, data: RawSlice, dtype: DType) -> Result<Matrix, String> {
+        let Self { k, n, is_transposed, stride } = self;
+        if !is_transposed {
+            return matrix("weight matrix", data, dtype, (k, n), stride);
+        }
+        let stored = matrix("weight matrix", data, dtype, (n, k), stride)?;
+        Ok(Matrix::strided(stored.data, dtype, [k, n], [1, stored.row_stride]))
+    }
+}
+
+impl RawFactor {
+    /// The elements of an operand that cannot be packed.
+    fn unpacked(&self, role: &str) -> Result<RawSlice, String> {
+        match self.packing {
+            Some(_) => Err(format!("the {role} is packed, as only weights can be")),
+            None => Ok(self.values),
+        }
+    }
+
+    fn weights(&self, layout: WeightLayout) -> Result<Matrix, String> {
+        let Some(Packing(packed)) = self.packing else {
+            return layout.matrix(self.values, self.values.dtype);
+        };
+        let (WeightLayout { k, n, .. }, Matrix { rows, cols, .. }) = (layout, packed);
+        if layout.is_transposed || layout.stride.is_some() {
+            Err("packed weights are not transposed or strided; say that when you pack them".into())
+        } else if (rows, cols) != (k, n) {
+            Err(format!("the packed weights are {rows} × {cols}, not {k} × {n}"))
+        } else {
+            Ok(packed)
+        }
+    }
+
+    /// The scales of an operand that has so many `lines`, which it may scale `by`.
+    fn scales(&self, role: &str, by: Scaling, lines: usize) -> Result<Option<Scales>, String> {
+        let dtype = self.values.dtype;
+        let wrong = match self.scales {
+            None if !dtype.is_fp8() => return Ok(None),
+            None => format!("holds {dtype} and has no scales; pass it as `Scaled`"),
+            Some(_) if !dtype.is_fp8() => format!("has scales and holds {dtype}; only FP8 has any"),
+            Some(_) if self.is_scaled_twice => "is scaled twice; multiply the scales".to_owned(),
+            Some((_, scaling)) if ![Scaling::PerTensor, by].contains(&scaling) => {
+                format!("is scaled {scaling}; scale it per-tensor or {by}")
+            }
+            Some((scales, scaling)) => {
+                let (is_per_line, address) = (scaling == by, scales.address);
+                let needed = if is_per_line { lines } else { 1 };
+                scales.check("list of scales", DType::F32)?;
+                if scales.len == needed {
+                    return Ok(Some(Scales { address, is_per_line }));
+                }
+                format!("has {} scales, and needs {needed} to be scaled {scaling}", scales.len)
+            }
+        };
+        Err(format!("the {role} {wrong}"))
+    }
+}
+
+/// The sizes that one rank's buffers must have.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    /// The rows of A that this rank multiplies.
+    pub m: usize,
+    /// The rows and columns of its B.
+    pub k: usize,
+    pub n: usize,
+    pub output_rows: usize,
+}
+
+impl RawProduct {
+    pub(super) fn precision(&self, input: &RawFactor) -> Precision {
+        Precision::new(input.values.dtype, self.weights.values.dtype, self.output.dtype)
+    }
+
+    /// All products of a call have the types of the `first`.
+    pub(super) fn expect_like(&self, input: &RawFactor, first: Precision) -> Result<(), String> {
+        let own = self.precision(input);
+        own.check()?;
+        match own == first {
+            true => Ok(()),
+            false => Err(format!(
+                "one product is of {} into {}, and another of {} into {}; make a call for each",
+                first.weights, first.output, own.weights, own.output
+            )),
+        }
+    }
+
     pub(super) fn check(
         &self,
-        dtype: DType,
-        rows: usize,
-        k: usize,
+        input: &RawFactor,
+        Extent { m, k, n, output_rows }: Extent,
     ) -> Result<symheap_ops::Product, String> {
-        let weights = if self.is_transposed {
-            let stored =
-                matrix("weight matrix", self.weights, dtype, (self.n, k), self.weight_stride)?;
-            Matrix { rows: k, cols: self.n, row_stride: 1, col_stride: stored.row_stride, ..stored }
-        } else {
-            matrix("weight matrix", self.weights, dtype, (k, self.n), self.weight_stride)?
-        };
-        let bias =
-            self.bias.map(|bias| matrix("bias", bias, dtype, (1, self.n), None)).transpose()?;
-        let output = matrix("output", self.output, dtype, (rows, self.n), self.output_stride)?;
+        let (settings, dtype) = (self.settings, self.output.dtype);
+        let (is_transposed, stride) = (settings.is_transposed, settings.weight_stride);
+        let weights = self.weights.weights(WeightLayout { k, n, is_transposed, stride })?;
+        let row_scales = input.scales("input", Scaling::PerRow, m)?;
+        let col_scales = self.weights.scales("weight matrix", Scaling::PerColumn, n)?;
+        let bias = self.bias.map(|bias| match bias.scales {
+            Some(_) => Err("the bias has scales; give it the output's type".to_owned()),
+            None => matrix("bias", bias.unpacked("bias")?, dtype, (1, n), None),
+        });
+        let bias = bias.transpose()?.map(|bias| bias.data as usize);
+        let shape = (output_rows, settings.n);
         Ok(symheap_ops::Product {
             weights,
-            bias: bias.map(|bias| bias.data as usize),
-            output: target(output),
+            scales: row_scales.zip(col_scales).map(Into::into),
+            bias,
+            activation: settings.activation,
+            output: target(matrix("output", self.output, dtype, shape, settings.output_stride)?),
         })
     }
 }
@@ -138,58 +289,4 @@ pub fn matrix(
 
 pub fn target(matrix: Matrix) -> Target {
     Target { address: matrix.data as usize, stride: matrix.row_stride }
-}
-
-/// Fails if an output, each product's of `rows` or the gathered A, shares memory with anything.
-pub fn check_apart(
-    input: Matrix,
-    products: &[symheap_ops::Product],
-    rows: usize,
-    gathered: Option<Matrix>,
-) -> Result<(), String> {
-    let dense = |address: usize, rows, cols, row_stride| Matrix {
-        data: address as *const u8,
-        rows,
-        cols,
-        row_stride,
-        ..input
-    };
-    let outputs = products.iter().map(|product| {
-        dense(product.output.address, rows, product.weights.cols, product.output.stride)
-    });
-    let outputs = outputs.chain(gathered);
-    let biases = products
-        .iter()
-        .filter_map(|product| Some(dense(product.bias?, 1, product.weights.cols, 0)));
-    let inputs = products.iter().map(|product| product.weights).chain(biases).chain([input]);
-    for (index, output) in outputs.clone().enumerate() {
-        if outputs.clone().take(index).chain(inputs.clone()).any(|other| overlap(output, other)) {
-            return Err("an output overlaps an input or another output".to_owned());
-        }
-    }
-    Ok(())
-}
-
-/// Different columns of one wider matrix do not overlap.
-fn overlap(a: Matrix, b: Matrix) -> bool {
-    let size = a.dtype.size();
-    let [(first, stride, width, end), (second, second_stride, second_width, _)] = {
-        let mut both = [a, b].map(|matrix| {
-            let is_row_major = matrix.col_stride == 1;
-            let (lines, width) =
-                if is_row_major { (matrix.rows, matrix.cols) } else { (matrix.cols, matrix.rows) };
-            let (start, stride) = (
-                matrix.data as usize / size,
-                if is_row_major { matrix.row_stride } else { matrix.col_stride },
-            );
-            (start, stride, width, start + lines.saturating_sub(1) * stride + width)
-        });
-        both.sort();
-        both
-    };
-    let is_beside = || {
-        let column = (second - first) % stride.max(1);
-        stride == second_stride && column >= width && column + second_width <= stride
-    };
-    a.rows * a.cols > 0 && b.rows * b.cols > 0 && second < end && !is_beside()
 }

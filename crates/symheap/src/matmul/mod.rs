@@ -2,19 +2,26 @@
 
 mod check;
 mod describe;
+mod factor;
+mod overlap;
+mod packed;
 mod run;
 
 use std::ops::Range;
 
-use symheap_core::{DType, Rank, Result};
+use symheap_core::{Rank, Result};
 use symheap_ops::{Kind, even_shard};
 
 use crate::team::Calls;
-use crate::{Element, Input, Output, Pending, RawSlice, Stream, Team};
+use crate::{Element, Output, Pending, RawSlice, Stream, Team};
 
-pub use describe::{GatherOperands, Matmul, Product};
+pub use describe::{GatherOperands, Matmul, Precision, Product};
+pub use factor::{Factor, RawFactor, Scaled};
+pub(crate) use factor::{plain_factor, sealed::Untyped};
+pub use packed::{PackedWeights, WeightLayout};
 
-/// Fused ops, on `f32`, [`F16`](crate::F16) or [`Bf16`](crate::Bf16). They are collective calls.
+/// Fused ops, on `f32`, [`F16`](crate::F16) or [`Bf16`](crate::Bf16), or on [`Scaled`] FP8. They
+/// are collective calls.
 ///
 /// Products accumulate in f32 and round once, and repeat bit for bit on one kind of CPU or GPU.
 /// With the copy-engine algorithm they do so while the matrices keep their alignment.
@@ -35,7 +42,7 @@ impl Team {
     /// `C = gather(A) × B` for each of `products`, where `input` is this rank's shard of A.
     ///
     /// Each rank has its own weights, and gets all rows of its C. An `input` in the heap is read by
-    /// its peers where it is. If `gathered` is given, it receives all of A.
+    /// its peers where it is. If `gathered` is given, it receives all of A, which is then not FP8.
     ///
     /// ```
     /// # use symheap::{Config, Matmul, Product, World};
@@ -47,11 +54,11 @@ impl Team {
     /// assert_eq!(c, [3.0, 2.0, 7.0, 4.0]);
     /// # Ok(()) })?; Ok::<(), symheap::Error>(())
     /// ```
-    pub fn all_gather_matmul<T: Element, W: Input<T>, C: Output<T>>(
+    pub fn all_gather_matmul<T: Element, W: Factor<T>, C: Output<T>, B: Factor<T>>(
         &self,
         matmul: &Matmul,
-        input: &(impl Input<T> + ?Sized),
-        products: &mut [Product<W, C>],
+        input: &(impl Factor<T> + ?Sized),
+        products: &mut [Product<W, C, B>],
         mut gathered: Option<C>,
     ) -> Result<()> {
         self.call(|calls| self.gather_typed(calls, matmul, input, products, gathered.as_mut()))
@@ -70,31 +77,77 @@ impl Team {
     /// assert_eq!(row, [[2.0, 4.0], [20.0, 40.0]][world.rank().index()]);
     /// # Ok(()) })?; Ok::<(), symheap::Error>(())
     /// ```
-    pub fn matmul_reduce_scatter<T: Element, W: Input<T>, C: Output<T>>(
+    pub fn matmul_reduce_scatter<T: Element, W: Factor<T>, C: Output<T>, B: Factor<T>>(
         &self,
         matmul: &Matmul,
-        input: &(impl Input<T> + ?Sized),
-        product: &mut Product<W, C>,
+        input: &(impl Factor<T> + ?Sized),
+        product: &mut Product<W, C, B>,
     ) -> Result<()> {
-        // SAFETY: all are borrowed for the call, the output exclusively.
-        self.call(|calls| unsafe {
-            self.scatter_checked(calls, matmul, (input.readable()?, product.raw()?), None)
+        self.call(|calls| {
+            self.local_typed(calls, (Kind::MatmulReduceScatter, matmul), input, product)
         })
     }
 
+    /// Sums every rank's `input × B`, and gives all ranks the whole sum: a row-parallel layer.
+    ///
+    /// Each row has the bits that [`matmul_reduce_scatter`](Self::matmul_reduce_scatter) gives its
+    /// owner. The bias is added once, and all ranks pass the same.
+    ///
+    /// ```
+    /// # use symheap::{Config, Matmul, Product, World};
+    /// # World::threads(2, Config::new(), |world| {
+    /// let (column, weights, mut c) = ([1.0_f32, 10.0], [1.0, 2.0], [0.0; 4]);
+    /// let product = &mut Product::new(&weights, &mut c, 2).bias([0.5, 0.0]);
+    /// world.matmul_all_reduce(&Matmul::new(2, 1), &column, product)?;
+    /// assert_eq!(c, [2.5, 4.0, 20.5, 40.0]);
+    /// # Ok(()) })?; Ok::<(), symheap::Error>(())
+    /// ```
+    pub fn matmul_all_reduce<T: Element, W: Factor<T>, C: Output<T>, B: Factor<T>>(
+        &self,
+        matmul: &Matmul,
+        input: &(impl Factor<T> + ?Sized),
+        product: &mut Product<W, C, B>,
+    ) -> Result<()> {
+        self.call(|calls| self.local_typed(calls, (Kind::MatmulAllReduce, matmul), input, product))
+    }
+
+    /// Makes each rank's `input × B` a shard of C, and gives all ranks the whole of it.
+    ///
+    /// By rows, `input` has this rank's rows. By [columns](crate::Axis::Columns), as in a
+    /// column-parallel layer, it has all rows, and the weights and the bias have this rank's columns.
+    ///
+    /// ```
+    /// # use symheap::{Axis, Config, Matmul, Product, World};
+    /// # World::threads(2, Config::new(), |world| {
+    /// let (column, mut c) = ([[1.0_f32], [2.0]][world.rank().index()], [0.0; 4]);
+    /// let matmul = Matmul::new(2, 1).axis(Axis::Columns);
+    /// world.matmul_all_gather(&matmul, &[1.0, 10.0], &mut Product::new(&column, &mut c, 2))?;
+    /// assert_eq!(c, [1.0, 2.0, 10.0, 20.0]);
+    /// # Ok(()) })?; Ok::<(), symheap::Error>(())
+    /// ```
+    pub fn matmul_all_gather<T: Element, W: Factor<T>, C: Output<T>, B: Factor<T>>(
+        &self,
+        matmul: &Matmul,
+        input: &(impl Factor<T> + ?Sized),
+        product: &mut Product<W, C, B>,
+    ) -> Result<()> {
+        self.call(|calls| self.local_typed(calls, (Kind::MatmulAllGather, matmul), input, product))
+    }
+
     /// Starts an all-gather-matmul.
-    pub fn start_all_gather_matmul<T, I, W, C>(
+    pub fn start_all_gather_matmul<T, I, W, C, B>(
         &self,
         matmul: &Matmul,
         input: I,
-        products: Vec<Product<W, C>>,
+        products: Vec<Product<W, C, B>>,
         gathered: Option<C>,
-    ) -> Pending<GatherOperands<I, W, C>>
+    ) -> Pending<GatherOperands<I, W, C, B>>
     where
         T: Element,
-        I: Input<T> + Send + 'static,
-        W: Input<T> + Send + 'static,
+        I: Factor<T> + Send + 'static,
+        W: Factor<T> + Send + 'static,
         C: Output<T> + Send + 'static,
+        B: Factor<T> + Send + 'static,
     {
         let matmul = matmul.clone();
         self.start_call(
@@ -106,41 +159,103 @@ impl Team {
     }
 
     /// Starts a matmul-reduce-scatter.
-    pub fn start_matmul_reduce_scatter<T, I, W, C>(
+    pub fn start_matmul_reduce_scatter<T, I, W, C, B>(
         &self,
         matmul: &Matmul,
         input: I,
-        product: Product<W, C>,
-    ) -> Pending<(I, Product<W, C>)>
+        product: Product<W, C, B>,
+    ) -> Pending<(I, Product<W, C, B>)>
     where
         T: Element,
-        I: Input<T> + Send + 'static,
-        W: Input<T> + Send + 'static,
+        I: Factor<T> + Send + 'static,
+        W: Factor<T> + Send + 'static,
         C: Output<T> + Send + 'static,
+        B: Factor<T> + Send + 'static,
     {
         let matmul = matmul.clone();
         self.start_call((input, product), move |team, calls, (input, product)| {
-            // SAFETY: the job owns them all.
-            unsafe {
-                team.scatter_checked(calls, &matmul, (input.readable()?, product.raw()?), None)
-            }
+            team.local_typed(calls, (Kind::MatmulReduceScatter, &matmul), input, product)
+        })
+    }
+
+    /// Starts a matmul-all-reduce.
+    pub fn start_matmul_all_reduce<T, I, W, C, B>(
+        &self,
+        matmul: &Matmul,
+        input: I,
+        product: Product<W, C, B>,
+    ) -> Pending<(I, Product<W, C, B>)>
+    where
+        T: Element,
+        I: Factor<T> + Send + 'static,
+        W: Factor<T> + Send + 'static,
+        C: Output<T> + Send + 'static,
+        B: Factor<T> + Send + 'static,
+    {
+        let matmul = matmul.clone();
+        self.start_call((input, product), move |team, calls, (input, product)| {
+            team.local_typed(calls, (Kind::MatmulAllReduce, &matmul), input, product)
+        })
+    }
+
+    /// Starts a matmul-all-gather.
+    pub fn start_matmul_all_gather<T, I, W, C, B>(
+        &self,
+        matmul: &Matmul,
+        input: I,
+        product: Product<W, C, B>,
+    ) -> Pending<(I, Product<W, C, B>)>
+    where
+        T: Element,
+        I: Factor<T> + Send + 'static,
+        W: Factor<T> + Send + 'static,
+        C: Output<T> + Send + 'static,
+        B: Factor<T> + Send + 'static,
+    {
+        let matmul = matmul.clone();
+        self.start_call((input, product), move |team, calls, (input, product)| {
+            team.local_typed(calls, (Kind::MatmulAllGather, &matmul), input, product)
         })
     }
 
     /// Gets a GPU ready for all-gather-matmuls of this shape, by any weights: they then compile and
     /// allocate nothing, and need no meeting of the hosts. It is a collective call.
-    pub fn prepare_all_gather_matmul(&self, matmul: &Matmul, dtype: DType) -> Result<()> {
-        self.prepare_fused(matmul, (Kind::AllGatherMatmul, dtype), 0)
+    pub fn prepare_all_gather_matmul(
+        &self,
+        matmul: &Matmul,
+        dtype: impl Into<Precision>,
+    ) -> Result<()> {
+        self.prepare_fused(matmul, (Kind::AllGatherMatmul, dtype.into()), 0)
     }
 
-    /// Does the same for matmul-reduce-scatters whose weights have `n` columns.
+    /// Does the same for matmul-reduce-scatters whose output has `n` columns.
     pub fn prepare_matmul_reduce_scatter(
         &self,
         matmul: &Matmul,
-        dtype: DType,
+        dtype: impl Into<Precision>,
         n: usize,
     ) -> Result<()> {
-        self.prepare_fused(matmul, (Kind::MatmulReduceScatter, dtype), n)
+        self.prepare_fused(matmul, (Kind::MatmulReduceScatter, dtype.into()), n)
+    }
+
+    /// Does the same for matmul-all-reduces whose output has `n` columns.
+    pub fn prepare_matmul_all_reduce(
+        &self,
+        matmul: &Matmul,
+        dtype: impl Into<Precision>,
+        n: usize,
+    ) -> Result<()> {
+        self.prepare_fused(matmul, (Kind::MatmulAllReduce, dtype.into()), n)
+    }
+
+    /// Does the same for matmul-all-gathers whose output has `n` columns.
+    pub fn prepare_matmul_all_gather(
+        &self,
+        matmul: &Matmul,
+        dtype: impl Into<Precision>,
+        n: usize,
+    ) -> Result<()> {
+        self.prepare_fused(matmul, (Kind::MatmulAllGather, dtype.into()), n)
     }
 
     /// An all-gather-matmul on raw memory.
@@ -152,15 +267,15 @@ impl Team {
     /// # Safety
     /// The inputs are readable and the outputs writable, and nothing else writes the former or uses
     /// the latter until the call has run.
-    pub unsafe fn all_gather_matmul_raw(
+    pub unsafe fn all_gather_matmul_raw<W: Into<RawFactor> + Copy, B: Into<RawFactor> + Copy>(
         &self,
         matmul: &Matmul,
-        input: RawSlice,
-        products: &[Product<RawSlice, RawSlice>],
+        input: impl Into<RawFactor>,
+        products: &[Product<W, RawSlice, B>],
         gathered: Option<RawSlice>,
         stream: Stream,
     ) -> Result<()> {
-        let products = &mut products.iter().copied().map(Ok);
+        let (input, products) = (input.into(), &mut products.iter().map(|it| Ok(it.erased())));
         // SAFETY: passed on to the caller.
         self.call(|calls| unsafe {
             self.gather_checked(calls, matmul, (input, products, gathered), Some(stream))
@@ -171,30 +286,81 @@ impl Team {
     ///
     /// # Safety
     /// As for [`all_gather_matmul_raw`](Self::all_gather_matmul_raw).
-    pub unsafe fn matmul_reduce_scatter_raw(
+    pub unsafe fn matmul_reduce_scatter_raw<
+        W: Into<RawFactor> + Copy,
+        B: Into<RawFactor> + Copy,
+    >(
         &self,
         matmul: &Matmul,
-        input: RawSlice,
-        product: &Product<RawSlice, RawSlice>,
+        input: impl Into<RawFactor>,
+        product: &Product<W, RawSlice, B>,
         stream: Stream,
     ) -> Result<()> {
+        let operands = (input.into(), product.erased());
         // SAFETY: passed on to the caller.
         self.call(|calls| unsafe {
-            self.scatter_checked(calls, matmul, (input, *product), Some(stream))
+            self.local_checked(calls, (Kind::MatmulReduceScatter, matmul), operands, Some(stream))
         })
     }
 
-    fn gather_typed<T: Element, W: Input<T>, C: Output<T>>(
+    /// A matmul-all-reduce on raw memory.
+    ///
+    /// # Safety
+    /// As for [`all_gather_matmul_raw`](Self::all_gather_matmul_raw).
+    pub unsafe fn matmul_all_reduce_raw<W: Into<RawFactor> + Copy, B: Into<RawFactor> + Copy>(
+        &self,
+        matmul: &Matmul,
+        input: impl Into<RawFactor>,
+        product: &Product<W, RawSlice, B>,
+        stream: Stream,
+    ) -> Result<()> {
+        let operands = (input.into(), product.erased());
+        // SAFETY: passed on to the caller.
+        self.call(|calls| unsafe {
+            self.local_checked(calls, (Kind::MatmulAllReduce, matmul), operands, Some(stream))
+        })
+    }
+
+    /// A matmul-all-gather on raw memory.
+    ///
+    /// # Safety
+    /// As for [`all_gather_matmul_raw`](Self::all_gather_matmul_raw).
+    pub unsafe fn matmul_all_gather_raw<W: Into<RawFactor> + Copy, B: Into<RawFactor> + Copy>(
+        &self,
+        matmul: &Matmul,
+        input: impl Into<RawFactor>,
+        product: &Product<W, RawSlice, B>,
+        stream: Stream,
+    ) -> Result<()> {
+        let operands = (input.into(), product.erased());
+        // SAFETY: passed on to the caller.
+        self.call(|calls| unsafe {
+            self.local_checked(calls, (Kind::MatmulAllGather, matmul), operands, Some(stream))
+        })
+    }
+
+    fn local_typed<T: Element, W: Factor<T>, C: Output<T>, B: Factor<T>>(
+        &self,
+        calls: &mut Calls,
+        op: (Kind, &Matmul),
+        input: &(impl Factor<T> + ?Sized),
+        product: &mut Product<W, C, B>,
+    ) -> Result<()> {
+        // SAFETY: all are borrowed for the call, the output exclusively.
+        unsafe { self.local_checked(calls, op, (input.factor()?, product.raw()?), None) }
+    }
+
+    fn gather_typed<T: Element, W: Factor<T>, C: Output<T>, B: Factor<T>>(
         &self,
         calls: &mut Calls,
         matmul: &Matmul,
-        input: &(impl Input<T> + ?Sized),
-        products: &mut [Product<W, C>],
+        input: &(impl Factor<T> + ?Sized),
+        products: &mut [Product<W, C, B>],
         gathered: Option<&mut C>,
     ) -> Result<()> {
         let (products, gathered) =
             (&mut products.iter_mut().map(Product::raw), gathered.map(C::writable).transpose()?);
         // SAFETY: all are borrowed for the call, the outputs exclusively.
-        unsafe { self.gather_checked(calls, matmul, (input.readable()?, products, gathered), None) }
+        unsafe { self.gather_checked(calls, matmul, (input.factor()?, products, gathered), None) }
     }
 }

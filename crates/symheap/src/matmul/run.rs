@@ -1,27 +1,29 @@
 //! Checks a fused call, and hands it to the host or to the GPU.
 
-use symheap_core::{DType, Result};
-use symheap_ops::{Axis, GatherMatmul, Kind, ScatterMatmul};
+use symheap_core::{DType, MemoryKind, Result};
+use symheap_ops::device::Launching;
+use symheap_ops::{Axis, GatherMatmul, Kind, LocalMatmul, Recipe};
 
-use super::{Matmul, Product, check};
+use super::check::{self, Extent};
+use super::describe::RawProduct;
+use super::overlap::{Area, check_apart};
+use super::{Matmul, Precision};
 use crate::team::Calls;
-use crate::{RawSlice, Stream, Team};
-
-type RawProduct = Product<RawSlice, RawSlice>;
+use crate::{RawFactor, RawSlice, Stream, Team};
 
 /// The input, the products and the gathered A.
 type RawOperands<'a> =
-    (RawSlice, &'a mut dyn Iterator<Item = Result<RawProduct>>, Option<RawSlice>);
+    (RawFactor, &'a mut dyn Iterator<Item = Result<RawProduct>>, Option<RawSlice>);
 
 impl Team {
     pub(super) fn prepare_fused(
         &self,
         matmul: &Matmul,
-        (kind, dtype): (Kind, DType),
+        (kind, precision): (Kind, Precision),
         n: usize,
     ) -> Result<()> {
         self.call(|calls| {
-            let problem = matmul.problem(self, (kind, dtype), n);
+            let problem = matmul.problem(self, (kind, precision), n);
             let problem = problem.map_err(|reason| self.refusal(kind, reason))?;
             match self.launching(kind, None)? {
                 Some(launching) => calls.session.prepare_fused_on_device(&problem, launching),
@@ -40,75 +42,126 @@ impl Team {
         stream: Option<Stream>,
     ) -> Result<()> {
         const KIND: Kind = Kind::AllGatherMatmul;
-        let (launching, dtype) = (self.launching(KIND, stream)?, input.dtype);
+        let (launching, dtype) = (self.launching(KIND, stream)?, input.values.dtype);
         let refuse = |reason| self.refusal(KIND, reason);
-        let reach = |data| self.expect_reachable(KIND, data, launching.as_ref());
-        let problem = matmul.problem(self, (KIND, dtype), 0).map_err(refuse)?;
+        let first = products.next().transpose()?;
+        let unused = Precision::new(dtype, dtype, if dtype.is_fp8() { DType::F32 } else { dtype });
+        let precision = first.map_or(unused, |product| product.precision(&input));
+        let mut problem = matmul.problem(self, (KIND, precision), 0).map_err(refuse)?;
+        problem.recipe.scalings[0] = input.scaling();
         let (sharding, rows, k) = (problem.sharding, problem.rows, matmul.k);
         let own = sharding.shard(self.group().me(), self.size()).len();
         let shape = if matmul.axis == Axis::Rows { (matmul.batches * own, k) } else { (rows, own) };
-        let shard =
-            check::matrix("input", input, dtype, shape, matmul.input_stride).map_err(refuse)?;
-        let kept = gathered.map(|data| {
-            check::matrix("gathered A", data, dtype, (rows, k), matmul.gathered_stride)
+        let shard = matmul.input(&input, shape).map_err(refuse)?;
+        let kept = gathered.map(|data| match dtype.is_fp8() {
+            true => Err(format!("it does not keep a gathered A of {dtype}; use an all-gather")),
+            false => check::matrix("gathered A", data, dtype, (rows, k), matmul.gathered_stride),
         });
         let kept = kept.transpose().map_err(refuse)?;
-        [input].into_iter().chain(gathered).try_for_each(reach)?;
-        calls.products.clear();
-        for product in products {
-            let product = product?;
-            calls.products.push(product.check(dtype, rows, k).map_err(refuse)?);
-            product.buffers().try_for_each(reach)?;
+        for data in input.buffers().chain(gathered) {
+            self.expect_reachable(KIND, data, launching.as_ref())?;
         }
-        check::check_apart(shard, &calls.products, rows, kept).map_err(refuse)?;
+        calls.products.clear();
+        for product in first.map(Ok).into_iter().chain(products) {
+            let product = product?;
+            product.expect_like(&input, precision).map_err(refuse)?;
+            let extent = Extent { m: rows, k, n: product.settings.n, output_rows: rows };
+            calls.products.push(product.check(&input, extent).map_err(refuse)?);
+            self.expect_product_reachable(KIND, &product, launching.as_ref())?;
+        }
         let Calls { session, products, .. } = calls;
+        let outputs = products.iter().map(|it| {
+            Area::new(
+                it.output.address,
+                precision.output,
+                (rows, it.weights.cols),
+                it.output.stride,
+            )
+        });
+        let outputs = outputs.chain(kept.and_then(Area::of));
+        check_apart(outputs, shard, (products, rows, precision.output)).map_err(refuse)?;
         let call = GatherMatmul { sharding, shard, products, gathered: kept.map(check::target) };
         // SAFETY: the shapes and overlaps are checked; the rest is the caller's promise.
         unsafe {
             match launching {
                 Some(launching) => session.all_gather_matmul_on_device(&problem, &call, launching),
-                None => session.all_gather_matmul(&call),
+                None => session.all_gather_matmul(&problem, &call),
             }
         }
     }
 
+    /// Any op that multiplies the rank's own input.
+    ///
     /// # Safety
     /// As for `all_gather_matmul_raw`.
-    pub(super) unsafe fn scatter_checked(
+    pub(super) unsafe fn local_checked(
         &self,
         calls: &mut Calls,
-        matmul: &Matmul,
-        (input, product): (RawSlice, RawProduct),
+        (kind, matmul): (Kind, &Matmul),
+        (input, product): (RawFactor, RawProduct),
         stream: Option<Stream>,
     ) -> Result<()> {
-        const KIND: Kind = Kind::MatmulReduceScatter;
-        let (launching, dtype) = (self.launching(KIND, stream)?, input.dtype);
-        let refuse = |reason| self.refusal(KIND, reason);
-        let problem = matmul.problem(self, (KIND, dtype), product.n).map_err(refuse)?;
-        let (sharding, shape) = (problem.sharding, (problem.rows, matmul.k));
-        let own = matmul.batches * sharding.shard(self.group().me(), self.size()).len();
-        let call = ScatterMatmul {
-            sharding,
-            input: check::matrix("input", input, dtype, shape, matmul.input_stride)
-                .map_err(refuse)?,
-            product: product.check(dtype, own, matmul.k).map_err(refuse)?,
+        let (launching, n) = (self.launching(kind, stream)?, product.settings.n);
+        let refuse = |reason| self.refusal(kind, reason);
+        let precision = product.precision(&input);
+        let mut problem = matmul.problem(self, (kind, precision), n).map_err(refuse)?;
+        problem.recipe = Recipe {
+            activation: product.settings.activation,
+            has_bias: kind == Kind::MatmulAllReduce && product.bias.is_some(),
+            scalings: [input.scaling(), product.weights.scaling()],
+            ..problem.recipe
         };
-        check::check_apart(call.input, &[call.product], own, None).map_err(refuse)?;
-        let reach = |data| self.expect_reachable(KIND, data, launching.as_ref());
-        product.buffers().chain([input]).try_for_each(reach)?;
-        let session = &mut calls.session;
+        let (sharding, rows) = (problem.sharding, problem.rows);
+        let own = sharding.shard(self.group().me(), self.size()).len();
+        let whole = Extent { m: rows, k: matmul.k, n, output_rows: rows };
+        let extent = match (kind, matmul.axis) {
+            (Kind::MatmulReduceScatter, _) => Extent { output_rows: matmul.batches * own, ..whole },
+            (Kind::MatmulAllGather, Axis::Rows) => Extent { m: matmul.batches * own, ..whole },
+            (Kind::MatmulAllGather, _) => Extent { n: own, ..whole },
+            _ => whole,
+        };
+        let call = LocalMatmul {
+            sharding,
+            input: matmul.input(&input, (extent.m, matmul.k)).map_err(refuse)?,
+            product: product.check(&input, extent).map_err(refuse)?,
+        };
+        let (to, dtype) = (call.product.output, precision.output);
+        let output = Area::new(to.address, dtype, (extent.output_rows, n), to.stride);
+        check_apart([output].into_iter(), call.input, (&[call.product], extent.m, dtype))
+            .map_err(refuse)?;
+        input.buffers().try_for_each(|it| self.expect_reachable(kind, it, launching.as_ref()))?;
+        self.expect_product_reachable(kind, &product, launching.as_ref())?;
+        let (session, problem, call) = (&mut calls.session, &problem, &call);
         // SAFETY: the shapes and overlaps are checked; the rest is the caller's promise.
         unsafe {
-            if let Some(launching) = launching {
-                return session.matmul_reduce_scatter_on_device(&problem, &call, launching);
+            match (kind, launching) {
+                (Kind::MatmulAllReduce, None) => session.matmul_all_reduce(problem, call),
+                (Kind::MatmulAllGather, None) => session.matmul_all_gather(problem, call),
+                (_, None) => session.matmul_reduce_scatter(problem, call),
+                (Kind::MatmulAllReduce, Some(it)) => {
+                    session.matmul_all_reduce_on_device(problem, call, it)
+                }
+                (Kind::MatmulAllGather, Some(it)) => {
+                    session.matmul_all_gather_on_device(problem, call, it)
+                }
+                (_, Some(it)) => session.matmul_reduce_scatter_on_device(problem, call, it),
             }
-            session.matmul_reduce_scatter(&call)
         }
     }
-}
 
-impl RawProduct {
-    fn buffers(&self) -> impl Iterator<Item = RawSlice> + use<> {
-        [self.weights, self.output].into_iter().chain(self.bias)
+    fn expect_product_reachable(
+        &self,
+        kind: Kind,
+        &RawProduct { weights, output, bias, .. }: &RawProduct,
+        launching: Option<&Launching>,
+    ) -> Result<()> {
+        let is_on_host = weights.values.memory == Some(MemoryKind::Host);
+        if weights.packing.is_some() && is_on_host && launching.is_some() {
+            let reason = "the weights were packed for the host, and the call is on a GPU; pack them \
+                          through this team";
+            return Err(self.refusal(kind, reason));
+        }
+        let mut buffers = weights.buffers().chain([output]).chain(bias.map(|bias| bias.values));
+        buffers.try_for_each(|data| self.expect_reachable(kind, data, launching))
     }
 }

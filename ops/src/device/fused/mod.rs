@@ -6,6 +6,7 @@ mod far;
 mod kernels;
 mod one_launch;
 mod parameters;
+mod pending;
 mod problem;
 mod queued;
 mod schedule;
@@ -18,7 +19,7 @@ use symheap_core::{DType, Result};
 use symheap_gpu::{Gpu, Vendor};
 
 use super::{Access, Area, DeviceSession, Launching};
-use crate::fused::{GatherMatmul, Product, ScatterMatmul, Target};
+use crate::fused::{GatherMatmul, LocalMatmul, Product, Target};
 use crate::mailbox::Mailbox;
 use crate::plan::Algorithm;
 use crate::session::Session;
@@ -31,6 +32,7 @@ use tiles::{Tile, Tiles};
 use workspace::{Workspace, meet_on_host};
 
 pub(super) use kernels::programs;
+pub use pending::Packed;
 pub use problem::Problem;
 
 /// What a team's fused ops keep between calls.
@@ -81,7 +83,7 @@ impl Session {
     pub unsafe fn matmul_reduce_scatter_on_device(
         &mut self,
         problem: &Problem<'_>,
-        call: &ScatterMatmul<'_>,
+        call: &LocalMatmul<'_>,
         launching: Launching,
     ) -> Result<()> {
         let (products, output_rows) = (&[call.product], problem.owned(self.mailbox.group.me()).0);
@@ -109,6 +111,9 @@ impl Session {
         operands: &Operands<'_>,
         launching: Launching,
     ) -> Result<()> {
+        if operands.products.iter().any(|it| it.activation.is_some() || it.scales.is_some()) {
+            return Err(self.lacks_kernel("a product with an activation or scales"));
+        }
         self.on_device(launching, problem.kind, |session, device| {
             let algorithm = device.choose_fused(&mut session.mailbox, problem)?;
             session.last_algorithm = Some(algorithm);
@@ -210,7 +215,7 @@ impl DeviceSession {
         };
         let target = |data: *const u8, stride| Target { address: data as usize, stride };
         self.fused.products.clear();
-        for &Product { weights, bias, output } in products {
+        for &Product { weights, bias, output, .. } in products {
             let (k, n, is_transposed) = (weights.rows, weights.cols, weights.col_stride != 1);
             let (stride, stored) = match is_transposed {
                 true => (weights.col_stride, (n, k)),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use symheap_core::DType;
 
-use crate::fused::{Axis, Sharding};
+use crate::fused::{Axis, Recipe, Sharding};
 use crate::header::{Kind, Signature};
 use crate::partition::even_shard;
 use crate::plan::Algorithm;
@@ -20,8 +20,10 @@ const BLAS_ROWS: usize = 256;
 pub struct Problem<'a> {
     /// `AllGatherMatmul` or `MatmulReduceScatter`.
     pub kind: Kind,
-    /// The type of the matrices.
+    /// The type of A.
     pub dtype: DType,
+    /// The other types, and what else the ranks compare.
+    pub recipe: Recipe,
     /// How the matrix that travels is cut: the gathered A, or the sum.
     pub sharding: Sharding<'a>,
     /// Its rows, over all batches.
@@ -60,7 +62,7 @@ impl Problem<'_> {
     }
 
     /// The rows and columns that `member` owns.
-    pub(super) fn owned(&self, member: usize) -> (usize, usize) {
+    pub(crate) fn owned(&self, member: usize) -> (usize, usize) {
         match self.shard(member).len() {
             len if self.is_by_rows() => (self.sharding.batches * len, self.cols),
             len => (self.rows, len),
@@ -73,9 +75,9 @@ impl Problem<'_> {
         bytes.next_multiple_of(if bytes >= 1024 { 128 } else { 32 })
     }
 
-    pub(super) fn signature(&self, algorithm: Algorithm) -> Signature {
+    pub(crate) fn signature(&self, algorithm: Algorithm) -> Signature {
         let shared = [self.rows / self.sharding.batches, self.cols];
-        self.sharding.signature(self.kind, self.dtype, algorithm, shared, self.size)
+        self.sharding.signature(self.kind, (self.dtype, self.recipe), algorithm, shared, self.size)
     }
 
     /// What every rank's workspace must hold.
