@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use symheap::{Algorithm, Collective, Config, Hooks, Matmul, Op, Team, World};
+use symheap::{Algorithm, Collective, Config, Hooks, Matmul, Op, Product, Team, World};
 
-use crate::model::{Kind, Round};
+use crate::model::{FUSED_CHECKS, Kind, Round};
 use crate::operands::{Operands, Placement, with_each_algorithm};
 use crate::support::{Ranks, Transport};
 
@@ -77,13 +77,20 @@ fn each_fused_op_gives_its_own_rounds_result() {
     for transport in Transport::ALL {
         Ranks::new(SIZE).run_unjoined(|| {
             let world = transport.join();
-            for &algorithm in Matmul::ALGORITHMS {
-                race(&world, |round, operands| round.check_gather_matmul(operands, algorithm));
-                race(&world, |round, operands| round.check_scatter_matmul(operands, algorithm));
+            let mut every = Vec::new();
+            for check in FUSED_CHECKS {
+                for &algorithm in Matmul::ALGORITHMS {
+                    race(&world, |round, operands| check(round, operands, algorithm));
+                    every.push((check, algorithm));
+                }
             }
+            let mut same_on_all = fastrand::Rng::with_seed(11);
             race(&world, |round, operands| {
-                round.check_every_fused_op(operands);
-                round.check(operands, Kind::AllReduce, Algorithm::Direct);
+                let (check, algorithm) = every[same_on_all.usize(..every.len())];
+                check(round, operands, algorithm);
+                if same_on_all.bool() {
+                    round.check(operands, Kind::AllReduce, Algorithm::Direct);
+                }
             });
         });
     }
@@ -113,13 +120,36 @@ fn counters_pass_the_limits_of_narrow_fields() {
                 }
             }
             for &algorithm in Matmul::ALGORITHMS {
-                ten_rounds(&|round, operands| round.check_gather_matmul(operands, algorithm));
-                ten_rounds(&|round, operands| round.check_scatter_matmul(operands, algorithm));
+                for check in FUSED_CHECKS {
+                    ten_rounds(&|round, operands| check(round, operands, algorithm));
+                }
             }
             for barrier in with_each_algorithm(&Collective::barrier()) {
                 ten_rounds(&|_, operands| operands.check(&barrier, &[], &[]));
             }
             ten_rounds(&|round, operands| round.check_ring(operands));
+        });
+    }
+}
+
+/// The calls of `race` are mostly short enough for each rank to sum all rows itself.
+#[test]
+fn sums_that_are_scattered_and_gathered_give_their_own_rounds_result() {
+    for transport in [Transport::Mapped, Transport::Tcp] {
+        Ranks::new(SIZE).run_unjoined(|| {
+            let world = transport.join();
+            let (mut c, weights) = (vec![0.0; SIZE * 11_000], vec![1.0; 11_000]);
+            race(&world, |round, _| {
+                let algorithm = Matmul::ALGORITHMS[round.number / 3 % 2];
+                let (matmul, own) =
+                    (Matmul::new(SIZE, 1).algorithm(algorithm), round.number as f32);
+                let product = &mut Product::new(&weights, &mut c, weights.len());
+                world.matmul_all_reduce(&matmul, &[own, own + 1.0, own + 2.0], product).unwrap();
+                for (row, sums) in c.chunks(weights.len()).enumerate() {
+                    let expected = (SIZE * (round.number + row)) as f32;
+                    assert!(sums.iter().all(|&sum| sum == expected), "round {}", round.number);
+                }
+            });
         });
     }
 }

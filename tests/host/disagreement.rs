@@ -1,8 +1,8 @@
 //! Ranks that disagree on a call get an error that says how, and never wrong data.
 
 use symheap::{
-    Algorithm, Axis, Bf16, Collective, DType, Error, F16, Matmul, Op, Product, RawSlice, Result,
-    Stream, Team,
+    Activation, Algorithm, Axis, Bf16, Collective, DType, Element, Error, F8E4M3, F8E5M2, F16,
+    Matmul, Op, Product, RawSlice, Result, Scaled, Scaling, Stream, Team,
 };
 
 use crate::model::Kind;
@@ -245,6 +245,70 @@ fn fused_ops_that_differ_are_named_on_all_ranks() {
                 4 * shards[team.rank().index()],
                 [6, 4],
             )
+        }),
+    ]);
+}
+
+type Square = Product<Vec<f32>, Vec<f32>>;
+
+fn square(n: usize) -> Square {
+    Product::new(vec![1.0; n], vec![0.0; n * n], n)
+}
+
+fn reduce(team: &Team, mut product: Square) -> Result<()> {
+    let n = product.weights.len();
+    team.matmul_all_reduce(&Matmul::new(n, 1), &vec![1.0; n], &mut product)
+}
+
+/// A matmul-all-reduce of one element, by weights of `W` into an output of `T`.
+fn reduce_fp8<W: Element, T: Element>(team: &Team, [of_a, of_b]: [Scaling; 2]) -> Result<()> {
+    let product = &mut Product::new(Scaled::new([W::default()], [1.0], of_b), [T::default()], 1);
+    let input = Scaled::new([F8E4M3::default()], [1.0], of_a);
+    team.matmul_all_reduce(&Matmul::new(1, 1), &input, product)
+}
+
+#[test]
+fn products_that_differ_are_named_on_all_ranks() {
+    use Scaling::{PerColumn, PerRow, PerTensor};
+    check_shapes(&[
+        // One rank would sum all rows, and the others a shard.
+        ("m", ["600", "6"], |team, odd| reduce(team, square(if odd { 6 } else { 600 }))),
+        ("activation", ["none", "silu"], |team, odd| {
+            reduce(team, if odd { square(3).activation(Activation::Silu) } else { square(3) })
+        }),
+        ("bias", ["given", "none"], |team, odd| {
+            reduce(team, if odd { square(3) } else { square(3).bias(vec![0.0; 3]) })
+        }),
+        ("weights' dtype", ["f8e4m3", "f8e5m2"], |team, odd| {
+            (if odd { reduce_fp8::<F8E5M2, f32> } else { reduce_fp8::<F8E4M3, f32> })(
+                team,
+                [PerTensor; 2],
+            )
+        }),
+        ("output's dtype", ["f32", "bf16"], |team, odd| {
+            (if odd { reduce_fp8::<F8E4M3, Bf16> } else { reduce_fp8::<F8E4M3, f32> })(
+                team,
+                [PerTensor; 2],
+            )
+        }),
+        ("input's scales", ["per-tensor", "per-row"], |team, odd| {
+            reduce_fp8::<F8E4M3, f32>(team, [if odd { PerRow } else { PerTensor }, PerTensor])
+        }),
+        ("weights' scales", ["per-column", "per-tensor"], |team, odd| {
+            reduce_fp8::<F8E4M3, f32>(team, [PerRow, if odd { PerTensor } else { PerColumn }])
+        }),
+        ("sharded axis", ["rows", "columns"], |team, odd| {
+            let (axis, a, b) = if odd { (Axis::Columns, 3, 1) } else { (Axis::Rows, 1, 3) };
+            let product = &mut Product::new(vec![1.0_f32; b], vec![0.0; 9], 3);
+            team.matmul_all_gather(&Matmul::new(3, 1).axis(axis), &vec![1.0; a], product)
+        }),
+        ("activation", ["gelu", "gelu-tanh"], |team, odd| {
+            let product = &mut square(3).activation(if odd {
+                Activation::GeluTanh
+            } else {
+                Activation::Gelu
+            });
+            team.matmul_all_gather(&Matmul::new(3, 1), &[1.0], product)
         }),
     ]);
 }

@@ -1,6 +1,6 @@
 //! What each collective and fused op must give, worked out on one rank.
 
-use symheap::{Algorithm, Collective, Matmul, Op, Product, Team};
+use symheap::{Algorithm, Axis, Collective, Matmul, Op, Product, Team};
 
 use crate::operands::{Operands, assert_same_bits, with_each_algorithm};
 
@@ -138,10 +138,33 @@ impl Round<'_> {
         assert_same_bits(found, &expected, (&matmul, self.number));
     }
 
+    /// Likewise, an all-reduce that doubles.
+    pub fn check_matmul_reduce(self, operands: &mut Operands<f32>, algorithm: Algorithm) {
+        let matmul = Matmul::new(self.count, 1).algorithm(algorithm);
+        let expected: Vec<f32> = self.expected(Kind::AllReduce).iter().map(|x| 2.0 * x).collect();
+        let found = operands.apply(&self.input(Kind::AllReduce), self.count, |input, output| {
+            self.team.matmul_all_reduce(&matmul, input, &mut Product::new([2.0], output, 1))
+        });
+        assert_same_bits(found, &expected, (&matmul, self.number));
+    }
+
+    /// Likewise, an all-gather that doubles: of A's rows, or in odd rounds of B's columns.
+    pub fn check_matmul_gather(self, operands: &mut Operands<f32>, algorithm: Algorithm) {
+        let expected: Vec<f32> = self.expected(Kind::AllGather).iter().map(|x| 2.0 * x).collect();
+        let (team, len) = (self.team, expected.len());
+        let by_rows = Matmul::new(len, 1).algorithm(algorithm);
+        let by_columns = Matmul::new(1, 1).axis(Axis::Columns).algorithm(algorithm);
+        let found =
+            operands.apply(&self.input(Kind::AllGather), len, |own, c| match self.number % 2 {
+                0 => team.matmul_all_gather(&by_rows, own, &mut Product::new([2.0], c, 1)),
+                _ => team.matmul_all_gather(&by_columns, &[2.0], &mut Product::new(own, c, len)),
+            });
+        assert_same_bits(found, &expected, (algorithm, self.number));
+    }
+
     pub fn check_every_fused_op(self, operands: &mut Operands<f32>) {
         for &algorithm in Matmul::ALGORITHMS {
-            self.check_gather_matmul(operands, algorithm);
-            self.check_scatter_matmul(operands, algorithm);
+            FUSED_CHECKS.iter().for_each(|check| check(self, operands, algorithm));
         }
     }
 
@@ -161,3 +184,11 @@ impl Round<'_> {
         assert_same_bits(found, &expected, ("a message", self.number));
     }
 }
+
+/// One for each fused matmul.
+pub const FUSED_CHECKS: [fn(Round, &mut Operands<f32>, Algorithm); 4] = [
+    |round, operands, algorithm| round.check_gather_matmul(operands, algorithm),
+    |round, operands, algorithm| round.check_scatter_matmul(operands, algorithm),
+    |round, operands, algorithm| round.check_matmul_reduce(operands, algorithm),
+    |round, operands, algorithm| round.check_matmul_gather(operands, algorithm),
+];

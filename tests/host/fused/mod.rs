@@ -1,9 +1,16 @@
 //! A fused op equals the collective and the matmul that it stands for.
 
+mod array;
+mod case;
+mod properties;
+mod refusals;
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use symheap::{
-    Algorithm, Axis, Bf16, DType, Error, F16, Matmul, Output, Product, Rank, RawSlice, Stream, Team,
+    Activation, Algorithm, Axis, Bf16, DType, Error, F8E5M2, F16, Matmul, Output, Product, Rank,
+    RawSlice, Scaled, Scaling, Stream, Team, WeightLayout,
 };
 
 use crate::operands::{Number, Operands, Placement, assert_same_bits};
@@ -35,6 +42,26 @@ fn all_gather_matmul_multiplies_the_rows_of_all_ranks() {
         check::<f32>(&world);
         check::<F16>(&world);
         check::<Bf16>(&world);
+    });
+}
+
+#[test]
+fn started_calls_share_packed_weights_and_give_their_operands_back() {
+    Ranks::new(2).run(|world| {
+        let own = F8E5M2::from_f32([3.0, 5.0][world.rank().index()]);
+        let packed = Arc::new(world.pack_weights(&[own], WeightLayout::new(1, 1)).unwrap());
+        assert_eq!((packed.shape(), packed.dtype()), ([1, 1], DType::F8E5M2));
+        let input = Scaled::new([1.0, 2.0].map(F8E5M2::from_f32), [4.0, 8.0], Scaling::PerRow);
+        let product = |n| {
+            let weights = Scaled::new(packed.clone(), [2.0], Scaling::PerColumn);
+            Product::new(weights, vec![Bf16::default(); 2 * n], n).bias([Bf16::from_f32(1.0)])
+        };
+        let matmul = Matmul::new(2, 1);
+        let sum =
+            world.start_matmul_all_reduce(&matmul, input, product(1).activation(Activation::Gelu));
+        let whole = world.start_matmul_all_gather(&matmul.axis(Axis::Columns), input, product(2));
+        assert_eq!(whole.wait().unwrap().1.output, [25.0, 41.0, 97.0, 161.0].map(Bf16::from_f32));
+        assert_eq!(sum.wait().unwrap().1.output, [65.0, 257.0].map(Bf16::from_f32));
     });
 }
 
@@ -199,5 +226,31 @@ fn a_far_rank_that_is_killed_between_pieces_is_named_by_its_relay_and_the_others
     Ranks::new(4).supervise(rank, |job| {
         let failed: Vec<Rank> = job.wait().unwrap().into_iter().map(|end| end.0).collect();
         assert_eq!(failed, [3]);
+    });
+}
+
+/// The far rank's last row for its peer is NaN until the first piece is on its way.
+#[test]
+fn a_sums_first_rows_travel_before_its_last_are_multiplied() {
+    const N: usize = 128;
+    static INPUT: [AtomicU32; 2 * SHARD_ROWS] = [const { AtomicU32::new(0) }; 2 * SHARD_ROWS];
+    let mend = || INPUT.iter().for_each(|it| it.store(1.0_f32.to_bits(), SeqCst));
+    Ranks::new(2).run_unjoined(|| {
+        let world = join_tapped(1, move |_| {
+            mend();
+            true
+        });
+        mend();
+        if own_rank() == 1 {
+            INPUT[SHARD_ROWS - 1].store(f32::NAN.to_bits(), SeqCst);
+        }
+        let (weights, mut c) = ([1.0_f32; N], vec![0.0_f32; INPUT.len() * N]);
+        let raw = |data: *const f32, len| RawSlice::new(data.cast(), len, DType::F32);
+        let product = Product::new(raw(weights.as_ptr(), N), raw(c.as_mut_ptr(), c.len()), N);
+        let (matmul, input) =
+            (Matmul::new(INPUT.len(), 1), raw(INPUT.as_ptr().cast(), INPUT.len()));
+        // SAFETY: the call has run when it returns, and only its own thread changes the input.
+        unsafe { world.matmul_all_reduce_raw(&matmul, input, &product, Stream::DEFAULT) }.unwrap();
+        assert_eq!(c.iter().find(|&&sum| sum != 2.0), None);
     });
 }
