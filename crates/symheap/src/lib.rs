@@ -26,6 +26,7 @@
 //! | share a framework's tensor with no copy | [`Team::register`] |
 //! | send and receive | [`Team::send`], [`Team::receive`] |
 //! | multiply sharded matrices | [`Team::all_gather_matmul`], [`Team::matmul_reduce_scatter`], [`Team::matmul_all_reduce`], [`Team::matmul_all_gather`] |
+//! | send tokens to their experts and back | [`Team::experts`] |
 //! | work with some of the ranks | [`Team::split`], [`Team::subset`] |
 //!
 //! # Three forms
@@ -47,6 +48,7 @@ mod buffer;
 mod collective;
 mod config;
 mod element;
+mod experts;
 mod gpu;
 mod matmul;
 mod operand;
@@ -71,6 +73,7 @@ pub use buffer::{Buffer, Part, PartMut};
 pub use collective::Collective;
 pub use config::{Config, DriverChoice, LinkChoice};
 pub use element::{Atomic, Element};
+pub use experts::{Batches, DispatchOperands, ExpertLayout, Experts, Tokens};
 pub use gpu::{
     Argument, DeviceMemory, Gpu, Graph, Grid, Kernel, Module, OwnedStream, TeamArgument,
     WindowArgument, device_header,

@@ -33,7 +33,7 @@ impl Team {
     }
 
     /// As [`Self::agree`], for cards of any length but 0.
-    pub(super) fn gather_cards(
+    pub(crate) fn gather_cards(
         &self,
         session: &mut Session,
         mine: Result<Vec<u64>>,

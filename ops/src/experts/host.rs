@@ -1,0 +1,79 @@
+//! What a set of experts on the host keeps between calls.
+
+use std::sync::Arc;
+
+use symheap_core::Result;
+use symheap_simd::Isa;
+
+use super::Shape;
+use super::areas::Areas;
+use super::arithmetic::Arithmetic;
+use super::exchange::Exchange;
+use super::routes::Routes;
+use crate::group::{Group, Layout};
+
+/// One member's rows for one of our experts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Run {
+    /// Where they start among our rows.
+    pub row: usize,
+    /// Where they start in the member's list.
+    pub position: usize,
+    pub len: usize,
+}
+
+/// One rank's state of a set of experts in host memory.
+pub struct HostExperts {
+    pub(super) shape: Shape,
+    pub(super) isa: Isa,
+    pub(super) exchange: Exchange,
+    pub(super) arithmetic: Arithmetic,
+    /// The member that has each expert, and which of its experts that is.
+    pub(super) owners: Vec<[u32; 2]>,
+    /// Those of the last dispatch.
+    pub(super) routes: Routes,
+    /// What the last dispatch brought: by member, and then by our expert.
+    pub(super) runs: Vec<Run>,
+    /// Where its last row ends.
+    pub(super) rows_used: usize,
+    /// Room for the slot and the row of each of one member's rows here.
+    pub(super) deliveries: Vec<[u32; 2]>,
+}
+
+impl HostExperts {
+    /// The bytes that each member of a team with this `layout` must share with the others.
+    pub fn workspace_bytes(shape: &Shape, layout: &Layout) -> usize {
+        Areas::new(shape, layout).total()
+    }
+
+    /// Experts whose workspace is at `offset` of every member's heap.
+    ///
+    /// # Safety
+    /// Each member's has [`Self::workspace_bytes`], is cleared, has been reached, and is leased to
+    /// these experts alone for as long as they live.
+    pub unsafe fn new(group: Arc<Group>, isa: Isa, shape: Shape, offset: usize) -> Result<Self> {
+        let local = shape.experts_of(group.me()).len();
+        let owner = |expert| {
+            let member = shape.owner(expert);
+            [member as u32, (expert - shape.experts_of(member).start) as u32]
+        };
+        Ok(Self {
+            // SAFETY: passed on to the caller.
+            exchange: unsafe { Exchange::new(group, &shape, offset) }?,
+            arithmetic: Arithmetic::new(isa, shape),
+            owners: (0..shape.experts).map(owner).collect(),
+            routes: Routes::new(shape),
+            runs: vec![Run::default(); shape.size * local],
+            rows_used: 0,
+            deliveries: Vec::with_capacity(shape.max_tokens * shape.top_k.min(local)),
+            shape,
+            isa,
+        })
+    }
+
+    /// The runs of `member`, one for each of our experts.
+    pub(super) fn runs_of(&self, member: usize) -> &[Run] {
+        let local = self.runs.len() / self.shape.size;
+        &self.runs[member * local..][..local]
+    }
+}
