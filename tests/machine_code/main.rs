@@ -108,21 +108,52 @@ fn the_examples_kernels_compile() {
     assert_ne!(sources.flat_map(check).count(), 0);
 }
 
-/// Every architecture gets bf16. The other types take turns, and the small tile has one a vendor,
-/// as has each kind of program for IBGDA.
+/// A matmul takes longest to compile, so each routine, type and tile has just a few architectures.
+const MATMULS: &[(&str, &[&str])] = &[
+    ("gather-bf16-large", &["sm_80", "sm_100", "gfx942"]),
+    ("scatter-bf16-large", &["sm_80", "gfx90a"]),
+    ("reduce-bf16-large", &["sm_100", "gfx942"]),
+    ("assemble-bf16-large", &["sm_80", "gfx942"]),
+    ("gather-bf16-large-ibgda", &["sm_90", "gfx90a"]),
+    ("reduce-bf16-large-ibgda", &["sm_90", "gfx90a"]),
+    ("assemble-bf16-large-ibgda", &["sm_90"]),
+    ("gather-bf16-small", &["gfx90a"]),
+    ("scatter-bf16-small", &["sm_80"]),
+    ("steps-bf16-small", &["sm_80", "gfx90a"]),
+    ("steps-bf16-small-ibgda", &["sm_90", "gfx942"]),
+    ("gather-f32-large", &["gfx942"]),
+    ("scatter-f32-large", &["sm_80"]),
+    ("scatter-f16-large", &["sm_90", "gfx942"]),
+    ("gather-fp8-large", &["gfx942"]),
+    ("reduce-fp8-large", &["sm_90"]),
+    ("scatter-fp8-small", &["gfx90a"]),
+    ("assemble-fp8-small", &["sm_100"]),
+];
+
+fn is_sampled_matmul(architecture: &str, program: &str) -> bool {
+    let general = |part| match part {
+        "64x64" => "small",
+        _ if part.starts_with(|it: char| it.is_ascii_digit()) => "large",
+        _ => part,
+    };
+    let name = Vec::from_iter(program.split('-').map(general)).join("-");
+    MATMULS.iter().any(|(listed, all)| *listed == name && all.contains(&architecture))
+}
+
+/// Every architecture gets bf16. The other types take turns, and each kind of program for IBGDA
+/// has one a vendor.
 fn is_sampled(turn: usize, program: &str) -> bool {
+    if let Some(program) = program.strip_prefix("matmul-") {
+        return is_sampled_matmul(ARCHITECTURES[turn], program);
+    }
     let is_named = |dtype: &DType| program.split('-').any(|part| part == dtype.name());
     let is_among = |architectures: [&str; 2]| architectures.contains(&ARCHITECTURES[turn]);
     match DType::ALL.iter().enumerate().find(|(_, dtype)| is_named(dtype)) {
         _ if program.ends_with("-ibgda") => match program.split('-').collect::<Vec<_>>()[..] {
             ["plan", "bf16", _] | ["nic", _] => is_among(["sm_80", "gfx942"]),
-            ["matmul", "bf16", tile, _] => tile != "64x64" && is_among(["sm_90", "gfx90a"]),
             ["messages", _] => is_among(["sm_100", "gfx90a"]),
             _ => false,
         },
-        Some((_, dtype)) if program.ends_with("-64x64") => {
-            *dtype == DType::Bf16 && is_among(["sm_80", "gfx90a"])
-        }
         None | Some((_, DType::Bf16)) => true,
         Some((_, DType::F32)) => is_among(["sm_80", "gfx942"]),
         // Each vendor has an instruction of its own for it.

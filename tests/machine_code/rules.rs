@@ -24,7 +24,11 @@ pub fn rule(program: &str, kernel: &str) -> Option<Rule> {
         "symheap_plan" | "symheap_uneven_plan" | "symheap_messages" | "symheap_far_transfer" => {
             requiring(&[SIGNALS, WIDE])
         }
-        "symheap_all_gather_matmul" | "symheap_matmul_reduce_scatter" => match program {
+        "symheap_all_gather_matmul"
+        | "symheap_matmul_reduce_scatter"
+        | "symheap_matmul_all_reduce"
+        | "symheap_matmul_all_gather" => match program {
+            _ if has_type("fp8") => requiring(&[SIGNALS, WIDE, &[Tensor]]),
             _ if has_type("f16") => requiring(&[SIGNALS, WIDE, &[TensorF16]]),
             _ if has_type("bf16") => requiring(&[SIGNALS, WIDE, &[TensorBf16]]),
             _ => Rule { forbidden: vec![Tensor], ..requiring(&[SIGNALS, WIDE]) },
@@ -33,7 +37,11 @@ pub fn rule(program: &str, kernel: &str) -> Option<Rule> {
         "symheap_nic_atomic" | "symheap_nic_trial" => requiring(&[SIGNALS]),
         "symheap_meet" => requiring(&[SIGNALS]),
         "symheap_copy_matrix" => requiring(&[WIDE]),
-        "symheap_carry_shards" | "symheap_send_partials" => requiring(&[SIGNALS, WIDE]),
+        "symheap_pack_weights" => requiring(&[&[Write]]),
+        "symheap_share_outputs" => requiring(&[WIDE, &[SystemRelease]]),
+        "symheap_carry_shards" | "symheap_send_partials" | "symheap_deliver_outputs" => {
+            requiring(&[SIGNALS, WIDE])
+        }
         "symheap_sum_partials" => requiring(&[&[WideLoad, SystemLoad, SystemAcquire]]),
         "symheap_transfer" | "header_put_signal" => {
             requiring(&[WIDE, &[SystemRelease, SystemStore]])

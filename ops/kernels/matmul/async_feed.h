@@ -8,6 +8,7 @@ namespace symheap::matmul {
 
 template <bool TRANSPOSED, u32 SLICES> class Feed {
     static_assert(STAGES >= 2 && SLICES >= 2, "a step's copies are issued before its last slice");
+    static_assert(!IS_FP8, "a copy cannot widen");
 
   public:
     // Returns once the first step can be read.

@@ -24,6 +24,7 @@ struct Board {
     u32 sends;
     u32 collections;
     u32 finished;
+    u32 spread;
     u32 meetings;
     // The number of the call's first meeting, which is the same on all members. It is not cleared.
     u64 stamp;
@@ -78,6 +79,12 @@ class Crew {
         return decide([&] { return wait_locally(call_, is_ready); });
     }
 
+    // Counts the tasks that this block has `done`. True for the one that finishes all `tasks`.
+    SYMHEAP_INLINE bool finishes(u32 &count, u32 done, u32 tasks) const {
+        order_block();
+        return decide([&] { return done > 0 && report(count, done) == tasks; });
+    }
+
     // Meets the team for the whole kernel, which has then had that many `meetings`.
     SYMHEAP_INLINE void meet(u32 meetings) const {
         Board &board = *job_.board;
@@ -123,7 +130,7 @@ class Crew {
             board.arrivals = board.departures = board.tiles = board.chores = 0;
             if (job_.is_last) {
                 board.offers = board.fetches = board.finished = board.meetings = 0;
-                board.sends = board.collections = 0;
+                board.sends = board.collections = board.spread = 0;
             }
         }
     }
@@ -138,6 +145,21 @@ class Crew {
     const Job &job_;
     mutable u32 seen_ = 0;
 };
+
+// Nothing that is read from shared memory stays in a register across a barrier. What is worked out
+// from parameters does, for the whole kernel, and the main loop has no register to spare.
+SYMHEAP_INLINE Crew crew_in_shared_memory(const Call &call, const Job &job) {
+    __shared__ Call shared_call;
+    __shared__ Job shared_job;
+    if (threadIdx.x == 0) {
+        shared_call = call;
+    }
+    for (u32 word = threadIdx.x; word < sizeof(Job) / sizeof(u32); word += THREADS) {
+        reinterpret_cast<u32 *>(&shared_job)[word] = reinterpret_cast<const u32 *>(&job)[word];
+    }
+    sync_block();
+    return {shared_call, shared_job};
+}
 
 } // namespace symheap::matmul
 

@@ -6,12 +6,18 @@
 
 namespace symheap::matmul {
 
-// A peer's memory is microseconds away, so each thread keeps this many loads in flight.
-constexpr u32 LOADS_IN_FLIGHT = 8;
+// The places that a copy writes, each at some distance from `RowCopy::to` that keeps its alignment.
+struct OneTarget {
+    SYMHEAP_INLINE u32 count() const { return 1; }
+    SYMHEAP_INLINE u64 distance(u32) const { return 0; }
+};
 
 // Copies `count` units of each row, from column `col` on, as one of `blocks` blocks.
-template <class Unit>
-SYMHEAP_INLINE void copy_units(const RowCopy &copy, u32 col, u32 count, u32 block, u32 blocks) {
+template <class Unit, class Targets>
+SYMHEAP_INLINE void copy_units(const RowCopy &copy, u32 col, u32 count, u32 block, u32 blocks,
+                               const Targets &targets) {
+    // A peer's memory is microseconds away. Single elements are rare, and costly to compile.
+    constexpr u32 LOADS_IN_FLIGHT = sizeof(Unit) == CHUNK ? 8 : 4;
     // Rows are padded to a power of two, so that finding a unit takes no division.
     u32 shift = 0;
     while (u64(1) << shift < count) {
@@ -28,31 +34,39 @@ SYMHEAP_INLINE void copy_units(const RowCopy &copy, u32 col, u32 count, u32 bloc
             const u64 cell = first + i * THREADS;
             if (cell < cells && (cell & mask) < count) {
                 u32 row = copy.first_row + u32(cell >> shift);
-                if (copy.gap != 0 && copy.both_have_gaps) {
+                if (copy.has_gaps_from) {
                     row += row / copy.run * copy.gap;
                 }
                 held[i] = read<Unit>(copy.from.at(row, col) + (cell & mask) * sizeof(Unit));
             }
         }
+#pragma unroll 1
+        for (u32 target = 0; target < targets.count(); ++target) {
+            const Matrix to = {copy.to.address + targets.distance(target), copy.to.pitch};
 #pragma unroll
-        for (u32 i = 0; i < LOADS_IN_FLIGHT; ++i) {
-            const u64 cell = first + i * THREADS;
-            if (cell < cells && (cell & mask) < count) {
-                u32 row = copy.first_row + u32(cell >> shift);
-                if (copy.gap != 0) {
-                    row += row / copy.run * copy.gap;
+            for (u32 i = 0; i < LOADS_IN_FLIGHT; ++i) {
+                const u64 cell = first + i * THREADS;
+                if (cell < cells && (cell & mask) < count) {
+                    u32 row = copy.first_row + u32(cell >> shift);
+                    if (copy.has_gaps_to) {
+                        row += row / copy.run * copy.gap;
+                    }
+                    write<Unit>(to.at(row, col) + (cell & mask) * sizeof(Unit), held[i]);
                 }
-                write<Unit>(copy.to.at(row, col) + (cell & mask) * sizeof(Unit), held[i]);
             }
         }
     }
 }
 
-SYMHEAP_INLINE void copy_rows(const RowCopy &copy, u32 block = 0, u32 blocks = 1) {
+// By value: in shared memory, the plan would be read anew after every write.
+template <class Targets = OneTarget>
+SYMHEAP_INLINE void copy_rows(const RowCopy copy, u32 block = 0, u32 blocks = 1,
+                              const Targets &targets = {}) {
     const u64 all_bits = copy.from.address | copy.from.pitch | copy.to.address | copy.to.pitch;
     const u32 chunks = all_bits % CHUNK == 0 ? copy.cols / PER_CHUNK : 0;
-    copy_units<Chunk>(copy, 0, chunks, block, blocks);
-    copy_units<Element>(copy, chunks * PER_CHUNK, copy.cols - chunks * PER_CHUNK, block, blocks);
+    const u32 rest = copy.cols - chunks * PER_CHUNK;
+    copy_units<Chunk>(copy, 0, chunks, block, blocks, targets);
+    copy_units<Element>(copy, chunks * PER_CHUNK, rest, block, blocks, targets);
 }
 
 } // namespace symheap::matmul

@@ -1,4 +1,4 @@
-// Takes the shards of A across the link, once for each domain.
+// Takes shards across the link, once for each domain.
 //
 // The members of a domain take turns at being a strip's relay: that one gets it from its owner, and
 // the others read it from the relay's buffer. They all collect the strips in the same order, so the
@@ -12,10 +12,10 @@
 
 namespace symheap::matmul {
 
-class Courier : Shards {
+class Courier : protected Shards {
   public:
     SYMHEAP_INLINE Courier(const Crew &crew, Strip &strip, RowCopy &copy)
-        : Shards(crew, strip, copy), link_(crew) {}
+        : Shards(crew, strip, copy), link_(Link::for_shards(crew)) {}
 
     // Sends the next strip of our shard, if there is one.
     SYMHEAP_INLINE bool send() const {
@@ -31,20 +31,20 @@ class Courier : Shards {
             copy_rows(copy_);
             order_block();
             if (const u32 domain = this_thread(); domain > 0 && domain < link_.routes().domains) {
-                link_.send(relay_in(domain), job_.me, round(), strip_.rows, copy_.to.pitch);
+                send_to(domain, round(), strip_.rows);
             }
         }
         return has_strip;
     }
 
     // Brings the next strip of a far member into the buffer, if there is one. `is_in_order` says
-    // that buffers have the rows of A in their order.
-    SYMHEAP_INLINE bool collect(bool is_in_order) const {
+    // that buffers have all rows in their order, and `skips_empty` that nobody sends empty rows.
+    SYMHEAP_INLINE bool collect(bool is_in_order, bool skips_empty = false) const {
         const bool has_strip = crew_.decide([&] {
-            if (!take_far_strip()) {
+            if (!take_far_strip(skips_empty)) {
                 return false;
             }
-            const u32 owner = strip_.member, relay = relay_in(0);
+            const u32 owner = strip_.member, relay = relay_in(0, owner, round());
             if (is_in_order) {
                 plan_copy_in_order(far_slot_of(owner), job_.buffer);
             } else {
@@ -52,7 +52,7 @@ class Courier : Shards {
             }
             if (relay != job_.me) {
                 copy_.from = {copy_.to.address + link_.distance_to(relay), copy_.to.pitch};
-                copy_.both_have_gaps = 1;
+                copy_.has_gaps_from = copy_.has_gaps_to;
             }
             return link_.await(relay == job_.me ? owner : relay, owner, round());
         });
@@ -61,28 +61,37 @@ class Courier : Shards {
             copy_rows(copy_);
             order_block();
             const u32 turn = this_thread();
-            if (turn > 0 && turn < job_.near && relay_in(0) == job_.me) {
+            if (turn > 0 && turn < job_.near && relay_in(0, strip_.member, round()) == job_.me) {
                 link_.tell(job_.order[turn], strip_.member, round());
             }
         }
         return has_strip;
     }
 
-  private:
-    SYMHEAP_INLINE u32 round() const { return strip_.first_row / job_.link.strip_rows; }
-
+  protected:
     SYMHEAP_INLINE Matrix far_slot_of(u32 member) const {
         return {link_.slot(member), u64(parts(cols_of(member), PER_CHUNK)) * CHUNK};
     }
 
-    SYMHEAP_INLINE u32 relay_in(u32 domain) const {
+    // One thread sends a strip of our far slot.
+    SYMHEAP_INLINE void send_to(u32 domain, u32 round, u32 rows) const {
+        const u64 pitch = far_slot_of(job_.me).pitch;
+        link_.send(relay_in(domain, job_.me, round), job_.me, round, rows, pitch);
+    }
+
+    const Link link_;
+
+  private:
+    SYMHEAP_INLINE u32 round() const { return strip_.first_row / job_.link.strip_rows; }
+
+    SYMHEAP_INLINE u32 relay_in(u32 domain, u32 owner, u32 round) const {
         const Routes &routes = link_.routes();
         const u32 first = domain == 0 ? 0 : routes.ends[domain - 1];
-        return routes.members[first + (strip_.member + round()) % (routes.ends[domain] - first)];
+        return routes.members[first + (owner + round) % (routes.ends[domain] - first)];
     }
 
     // All far members send at once, so their strips come in rounds.
-    SYMHEAP_INLINE bool take_far_strip() const {
+    SYMHEAP_INLINE bool take_far_strip(bool skips_empty) const {
         const u32 far = job_.size - job_.near;
         do {
             const u32 index = take(job_.board->collections);
@@ -91,11 +100,9 @@ class Courier : Shards {
                 return false;
             }
             set_strip(job_.order[job_.near + index % far], round, job_.link.strip_rows);
-        } while (strip_.rows == 0);
+        } while (strip_.rows == 0 || (skips_empty && cols_of(strip_.member) == 0));
         return true;
     }
-
-    const Link link_;
 };
 
 } // namespace symheap::matmul

@@ -38,27 +38,12 @@ class Gather : Shards {
 
   private:
     SYMHEAP_INLINE bool lands(u32 member) const {
-        return job_.is_staged || Link(crew_).is_far(member);
+        return job_.is_staged || Link::for_shards(crew_).is_far(member);
     }
     SYMHEAP_INLINE Matrix shard_of(u32 member) const {
         return lands(member)       ? slot_of(member)
                : member == job_.me ? job_.input
                                    : crew_.announced(member);
-    }
-    SYMHEAP_INLINE u32 own_strips() const { return parts(rows_of(job_.me), job_.strip_rows); }
-
-    // Cuts the shards of the first `turns` members in the order into strips, and finds the
-    // `index`th.
-    SYMHEAP_INLINE bool find_strip(u32 index, u32 turns) const {
-        for (u32 turn = 0; turn < turns; ++turn) {
-            const u32 strips = parts(rows_of(job_.order[turn]), job_.strip_rows);
-            if (index < strips) {
-                set_strip(job_.order[turn], index, job_.strip_rows);
-                return true;
-            }
-            index -= strips;
-        }
-        return false;
     }
 
     // Peer after peer, or in rounds of a strip from each. A short shard's last ones are empty.
@@ -232,9 +217,7 @@ class Gather : Shards {
             return row;
         }
         const u32 member = job_.owner(row / job_.batches);
-        const u32 within = row - first_row_of(member);
-        const u32 length = job_.length(member);
-        return within / length * job_.starts[job_.size] + job_.starts[member] + within % length;
+        return row_in_order(member, row - first_row_of(member));
     }
 
     // Along K, each member's columns follow in turn. False after the last.
@@ -262,12 +245,12 @@ class Gather : Shards {
         Sums sums;
         accumulate(sums, tile_.segment,
                    [&] { return crew_.decide([&] { return aim_at_next(); }); });
-        // The barriers in `store` come before these are read.
         for (u32 row = this_thread(); row < tile_.segment.a.extent; row += THREADS) {
+            const u32 of_a = output_row(tile_.first_row + row);
             const Matrix output = job_.products[tile_.product].output;
-            tile_.destinations[row] = output.at(output_row(tile_.first_row + row), tile_.first_col);
+            direct_row(tile_, job_, row, of_a, output.at(of_a, job_.in_elements(tile_.first_col)));
         }
-        store<Element>(sums, tile_);
+        store<false>(sums, tile_, job_);
         return true;
     }
 

@@ -18,15 +18,25 @@ struct Matrix {
     SYMHEAP_INLINE Matrix from(u64 row, u64 col) const { return {at(row, col), pitch}; }
 };
 
+enum class Activation : u8 { NONE, GELU, GELU_TANH, SILU };
+
+// The type of the outputs and biases. Only with FP8 can it differ from that of the operands.
+enum class Output : u8 { F32, F16, BF16 };
+
 struct Product {
     Matrix weights;
     Matrix output;
-    u64 bias; // or 0
+    u64 bias;   // or 0
+    u64 scales; // of FP8 weights, or 0
     u32 cols;
-    u32 is_transposed;
+    bool is_transposed;
+    Activation activation;
+    bool has_scale_per_col;
+    bool is_e5m2;
 };
 
-// Some rows of one matrix, to be copied to another. There, `gap` rows follow each `run` of them.
+// Some rows of one matrix, to be copied to another. On a side with gaps, `gap` rows follow each
+// `run` of them.
 struct RowCopy {
     Matrix from;
     Matrix to;
@@ -35,15 +45,25 @@ struct RowCopy {
     u32 cols;
     u32 run;
     u32 gap;
-    u32 both_have_gaps;
+    u16 has_gaps_from;
+    u16 has_gaps_to;
+};
+
+// A rectangle of a rank's shard, which has that many of them `across`.
+struct Patch {
+    u32 first_row;
+    u32 rows;
+    u32 first_col;
+    u32 cols;
+    u32 across;
 };
 
 struct Board;
 struct Depot;
 
-// What a team with far members adds to a job.
+// How shards or partials pass in a team with far members.
 struct LinkJob {
-    Depot *depot;
+    u64 first_slot; // its offset in far memory
     u64 slot_bytes;
     u32 strip_rows; // share a flag, on all members
     u32 rounds;     // the strips of the longest shard
@@ -51,21 +71,32 @@ struct LinkJob {
     // The rounds that it collects.
     u32 first_round;
     u32 end_round;
-    u32 unused;
+    u32 first_flag;
 };
 
+// The shards are those of A in an all-gather-matmul. Otherwise they are those of C, whose columns
+// are then counted in `Element`s.
 struct Job {
     Board *board;
+    Depot *depot;
     Matrix input;
-    Matrix buffer;       // in the workspace
+    Matrix buffer;       // for all shards, in the workspace
+    Matrix partials;     // at the start of the workspace
     Matrix offer;        // where to copy the input for peers to read, if anywhere
-    Matrix gathered;     // where to keep all of A, if anywhere
+    Matrix gathered;     // where the caller wants all shards, if anywhere
+    u64 scales;          // of FP8 input, or 0
     u64 announcement[2]; // the heap offset and the pitch of what peers may reach
     LinkJob link;
+    LinkJob partials_link;
     Product products[MOST_PRODUCTS];
     u32 tile_cols; // of all products together
-    u32 rows;      // of A, over all batches
+    u32 rows;      // of all shards, over all batches
+    u32 cols;      // of all shards
     u32 depth;     // the columns of A
+    Output output;
+    u8 output_elements; // the `Element`s that an output is as long as
+    bool has_scale_per_row;
+    bool is_e5m2;
     u32 batches;
     u32 is_by_rows;
     u32 is_staged;
@@ -82,6 +113,10 @@ struct Job {
     u8 order[MOST_MEMBERS];       // the near members from this one on, then the far ones
 
     SYMHEAP_INLINE bool has_far() const { return near < size; }
+
+    SYMHEAP_INLINE u32 in_elements(u32 outputs) const {
+        return IS_FP8 ? outputs * output_elements : outputs;
+    }
 
     SYMHEAP_INLINE u32 length(u32 member) const { return starts[member + 1] - starts[member]; }
 

@@ -33,13 +33,16 @@ struct alignas(128) Depot {
 
 static_assert(sizeof(Depot) == SYMHEAP_DEPOT_BYTES, "the host lays the depot out differently");
 
-// A member's strip of some `round` starts at row `round * job.link.strip_rows`. Each method is for
-// one thread.
+// A member's strip of some `round` starts at row `round * strip_rows`. Each method is for one
+// thread.
 class Link {
   public:
-    SYMHEAP_INLINE explicit Link(const Crew &crew) : call_(crew.call()), job_(crew.job()) {}
+    SYMHEAP_INLINE static Link for_shards(const Crew &crew) { return {crew, crew.job().link}; }
+    SYMHEAP_INLINE static Link for_partials(const Crew &crew) {
+        return {crew, crew.job().partials_link};
+    }
 
-    SYMHEAP_INLINE const Routes &routes() const { return job_.link.depot->routes; }
+    SYMHEAP_INLINE const Routes &routes() const { return job_.depot->routes; }
 
     SYMHEAP_INLINE bool is_far(u32 member) const {
         return job_.has_far() && routes().depots[member] == nullptr;
@@ -49,13 +52,13 @@ class Link {
 
     // From our buffer to a near member's.
     SYMHEAP_INLINE u64 distance_to(u32 member) const {
-        return u64(routes().depots[member]) - u64(job_.link.depot);
+        return u64(routes().depots[member]) - u64(job_.depot);
     }
 
     // Puts a strip of our slot `from` into the slot that a far member has for us.
     SYMHEAP_INLINE void send(u32 member, u32 from, u32 round, u32 rows, u64 pitch) const {
         const u64 ours = routes().keys[job_.me], theirs = routes().keys[member];
-        const u64 start = u64(round) * job_.link.strip_rows * pitch;
+        const u64 start = u64(round) * link_.strip_rows * pitch;
         const u64 word = theirs + flag(job_.me, round) * sizeof(u64);
         detail::send(call_, {member, pitch == 0 ? NO_TRANSFER : PUT, SET, u16(round),
                              ours + slot_at(from) + start, theirs + slot_at(job_.me) + start,
@@ -69,7 +72,7 @@ class Link {
 
     // Waits until `member` has sent or told of a strip of `origin`'s. False if the team has failed.
     SYMHEAP_INLINE bool await(u32 member, u32 origin, u32 round) const {
-        const u64 *flags = is_far(member) ? (const u64 *)routes().memory : job_.link.depot->flags;
+        const u64 *flags = is_far(member) ? (const u64 *)routes().memory : job_.depot->flags;
         const u64 *const word = flags + flag(origin, round);
         const u64 expected = stamp();
         // One that passes a strip on knows more, and so is given the time to report first.
@@ -91,18 +94,28 @@ class Link {
         return cause == NONE;
     }
 
-    // Counts a row of our partials for `owner`, which is finished in that many `shares`. Whoever
-    // finishes a strip passes it on.
-    SYMHEAP_INLINE void hand_over(u32 owner, u32 row, u32 shares) const {
-        const u32 height = job_.link.strip_rows, round = row / height;
-        const u32 rows = least(height, job_.batches * job_.length(owner) - round * height);
-        u32 &count = job_.link.depot->counts[flag(owner, round)];
+    // Counts a `row` of the `total` that concern `owner`, each of which is finished in that many
+    // `shares`. Whoever finishes a strip gets the number of its rows, and all others 0.
+    SYMHEAP_INLINE u32 count_row(u32 owner, u32 row, u32 total, u32 shares) const {
+        const u32 height = link_.strip_rows, round = row / height;
+        const u32 rows = least(height, total - round * height);
+        u32 &count = job_.depot->counts[flag(owner, round)];
         if (report(count, 1) != rows * shares) {
-            return;
+            return 0;
         }
         count = 0;
+        return rows;
+    }
+
+    // Counts a row of our partials for `owner`. Whoever finishes a strip passes it on.
+    SYMHEAP_INLINE void hand_over(u32 owner, u32 row, u32 shares) const {
+        const u32 rows = count_row(owner, row, job_.batches * job_.length(owner), shares);
+        const u32 round = row / link_.strip_rows;
+        if (rows == 0) {
+            return;
+        }
         if (is_far(owner)) {
-            send(owner, outgoing(owner), round, rows, job_.buffer.pitch);
+            send(owner, outgoing(owner), round, rows, job_.partials.pitch);
         } else {
             tell(owner, job_.me, round);
         }
@@ -112,13 +125,16 @@ class Link {
     SYMHEAP_INLINE u32 outgoing(u32 owner) const { return job_.size + owner; }
 
   private:
+    SYMHEAP_INLINE Link(const Crew &crew, const LinkJob &link)
+        : call_(crew.call()), job_(crew.job()), link_(link) {}
+
     SYMHEAP_INLINE u64 stamp() const { return job_.board->stamp; }
     SYMHEAP_INLINE u64 next_meeting() const { return load_relaxed(&call_.team->sequence) + 1; }
     SYMHEAP_INLINE u32 flag(u32 member, u32 round) const {
-        return member * job_.link.rounds + round;
+        return link_.first_flag + member * link_.rounds + round;
     }
     SYMHEAP_INLINE u64 slot_at(u32 index) const {
-        return MOST_FLAGS * sizeof(u64) + index * job_.link.slot_bytes;
+        return link_.first_slot + index * link_.slot_bytes;
     }
 
     // All have come to the first meeting, so the report lists nobody as late.
@@ -136,6 +152,7 @@ class Link {
 
     const Call &call_;
     const Job &job_;
+    const LinkJob &link_;
 };
 
 } // namespace symheap::matmul

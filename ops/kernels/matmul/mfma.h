@@ -53,7 +53,8 @@ class Sums {
             const u32 col = first_col(thread) + lane % 16 * ACROSS;
 #pragma unroll
             for (u32 k = 0; k < 8; ++k) {
-                const u32 b = B::offset(lane / 16 * 8 + k, col / PER_CHUNK) + col % PER_CHUNK * 2;
+                const u32 b =
+                    B::offset(lane / 16 * 8 + k, col / HELD_PER_CHUNK) + col % HELD_PER_CHUNK * 2;
                 const auto row = view<Pack<short, ACROSS>>(panel_b + B::moved(b, 32 * slice, 0));
 #pragma unroll
                 for (u32 j = 0; j < ACROSS; ++j) {

@@ -2,7 +2,7 @@
 #ifndef SYMHEAP_MATMUL_PANEL_H
 #define SYMHEAP_MATMUL_PANEL_H
 
-#include "matmul/shape.h"
+#include "matmul/widen.h"
 
 namespace symheap::matmul {
 
@@ -11,6 +11,7 @@ struct Operand {
     u64 address;
     u64 pitch;  // bytes from one stored row to the next
     u32 extent; // how many of the tile's rows or columns exist
+    bool is_e5m2;
 };
 
 // A run along K that lies in one place.
@@ -26,7 +27,7 @@ struct Segment {
 template <u32 EXTENT, bool LINES_ALONG_K> struct Panel {
     static constexpr bool ALONG_K = LINES_ALONG_K;
     static constexpr u32 LINES = ALONG_K ? EXTENT : DEPTH;
-    static constexpr u32 CHUNKS = (ALONG_K ? DEPTH : EXTENT) / PER_CHUNK;
+    static constexpr u32 CHUNKS = (ALONG_K ? DEPTH : EXTENT) / HELD_PER_CHUNK;
     static constexpr u32 BYTES = LINES * CHUNKS * CHUNK;
 
     // A thread copies the same chunk of every `LINE_STEP`th line.
@@ -53,8 +54,8 @@ constexpr u32 STAGE_BYTES = PanelA::BYTES + PanelB<true>::BYTES;
 
 // Whether whole, aligned chunks cover the operand, but for the end of K.
 template <class P> SYMHEAP_INLINE bool is_regular(const Operand &operand) {
-    return (operand.address | operand.pitch) % CHUNK == 0 && operand.pitch >> 32 == 0 &&
-           (P::ALONG_K || operand.extent % PER_CHUNK == 0);
+    return (operand.address | operand.pitch) % sizeof(Fetched) == 0 && operand.pitch >> 32 == 0 &&
+           (P::ALONG_K || operand.extent % HELD_PER_CHUNK == 0);
 }
 
 // A thread's chunks of a regular operand, step after step. Rows and columns that do not exist are
@@ -64,10 +65,10 @@ template <class P> class Cursor {
     SYMHEAP_INLINE Cursor(const Operand &operand, u32 thread) : pitch_(u32(operand.pitch)) {
         const u32 line = thread / P::CHUNKS;
         const u32 chunk = thread % P::CHUNKS;
-        address_ = operand.address + u64(line) * pitch_ + chunk * CHUNK;
+        address_ = operand.address + u64(line) * pitch_ + chunk * sizeof(Fetched);
         offset_ = P::offset(line, chunk);
         lines_ = P::ALONG_K ? int(operand.extent) - int(line)
-                            : (chunk * PER_CHUNK < operand.extent ? int(P::LINES) : 0);
+                            : (chunk * HELD_PER_CHUNK < operand.extent ? int(P::LINES) : 0);
     }
 
     SYMHEAP_INLINE bool has(u32 copy) const {
@@ -99,7 +100,7 @@ SYMHEAP_INLINE void fill_panel(char *panel, const Operand &operand, u32 step, u3
     const u32 width = P::ALONG_K ? left : operand.extent;
     const u32 thread = this_thread();
     const u32 chunk = thread % P::CHUNKS;
-    const u32 first = chunk * PER_CHUNK;
+    const u32 first = chunk * HELD_PER_CHUNK;
     if (!P::ALONG_K && first >= width) {
         return;
     }
@@ -111,18 +112,24 @@ SYMHEAP_INLINE void fill_panel(char *panel, const Operand &operand, u32 step, u3
         const u64 from = origin + line * operand.pitch;
         const u32 count = line < lines && first < width ? width - first : 0;
         char *const to = panel + P::offset(line, chunk);
-        if (count >= PER_CHUNK && from % CHUNK == 0) {
+        const bool is_whole = count >= HELD_PER_CHUNK && from % sizeof(Fetched) == 0;
+        if (is_whole && !IS_FP8) {
             Feed::copy(to, from);
             continue;
         }
-        Pack<Element, PER_CHUNK> elements = {};
+        Fetched fetched = {};
+        if (is_whole) {
+            fetched = read<Fetched>(from);
+        } else {
 #pragma unroll
-        for (u32 i = 0; i < PER_CHUNK; ++i) {
-            if (i < count) {
-                elements.at[i] = read<Element>(from + i * sizeof(Element));
+            for (u32 i = 0; i < HELD_PER_CHUNK; ++i) {
+                const u32 byte = i * sizeof(Element);
+                if (i < count) {
+                    fetched.at[byte / 4] |= u32(read<Element>(from + byte)) << byte % 4 * 8;
+                }
             }
         }
-        *reinterpret_cast<Pack<Element, PER_CHUNK> *>(to) = elements;
+        *reinterpret_cast<Chunk *>(to) = widen_chunk(fetched, operand.is_e5m2);
     }
 }
 

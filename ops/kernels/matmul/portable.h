@@ -11,7 +11,7 @@ class Sums {
     static constexpr u32 DOWN = ROWS / 16;
     static constexpr u32 ACROSS = COLS / 16;
 
-    using Quad = Pack<Element, 4>;
+    using Quad = Pack<Held, 4>;
 
   public:
     static constexpr u32 SLICES = DEPTH / 4;
@@ -77,7 +77,7 @@ class Sums {
     }
 
     template <class P> SYMHEAP_INLINE static u32 at(u32 line, u32 element) {
-        return P::offset(line, element / PER_CHUNK) + element % PER_CHUNK * sizeof(Element);
+        return P::offset(line, element / HELD_PER_CHUNK) + element % HELD_PER_CHUNK * sizeof(Held);
     }
 
     template <class P, u32 COUNT>

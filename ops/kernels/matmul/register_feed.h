@@ -37,22 +37,22 @@ template <bool TRANSPOSED, u32 SLICES> class Feed {
 
   private:
     template <class P>
-    SYMHEAP_INLINE static void fetch(Cursor<P> &cursor, Chunk (&held)[P::COPIES]) {
+    SYMHEAP_INLINE static void fetch(Cursor<P> &cursor, Fetched (&held)[P::COPIES]) {
 #pragma unroll
         for (u32 i = 0; i < P::COPIES; ++i) {
             if (cursor.has(i)) {
-                held[i] = read<Chunk>(cursor.address(i));
+                held[i] = read<Fetched>(cursor.address(i));
             }
         }
         cursor.advance(0);
     }
 
     template <class P>
-    SYMHEAP_INLINE static void land(const Cursor<P> &cursor, const Chunk (&held)[P::COPIES],
-                                    char *panel) {
+    SYMHEAP_INLINE static void land(const Cursor<P> &cursor, const Fetched (&held)[P::COPIES],
+                                    char *panel, bool is_e5m2) {
 #pragma unroll
         for (u32 i = 0; i < P::COPIES; ++i) {
-            *reinterpret_cast<Chunk *>(panel + cursor.offset(i)) = held[i];
+            *reinterpret_cast<Chunk *>(panel + cursor.offset(i)) = widen_chunk(held[i], is_e5m2);
         }
     }
 
@@ -65,8 +65,8 @@ template <bool TRANSPOSED, u32 SLICES> class Feed {
 
     SYMHEAP_INLINE void land() {
         if (step_ < source_.regular_steps) {
-            land(source_.a, a_, stage_);
-            land(source_.b, b_, stage_ + PanelA::BYTES);
+            land(source_.a, a_, stage_, source_.segment.a.is_e5m2);
+            land(source_.b, b_, stage_ + PanelA::BYTES, source_.segment.b.is_e5m2);
         } else if (step_ < source_.steps) {
             source_.template fill<Feed>(stage_, step_);
         }
@@ -78,8 +78,8 @@ template <bool TRANSPOSED, u32 SLICES> class Feed {
     Source<TRANSPOSED> source_;
     char *stage_;
     u32 step_ = 0; // the one in registers
-    Chunk a_[PanelA::COPIES] = {};
-    Chunk b_[PanelB<TRANSPOSED>::COPIES] = {};
+    Fetched a_[PanelA::COPIES] = {};
+    Fetched b_[PanelB<TRANSPOSED>::COPIES] = {};
 };
 
 } // namespace symheap::matmul

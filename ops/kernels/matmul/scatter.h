@@ -1,4 +1,4 @@
-// Each rank gets its rows of the sum of every rank's A × B.
+// Each rank gets its rows of the sum of every rank's A × B. In an all-reduce it `SPREADS` them.
 //
 // Staged, each tile of f32 partials goes straight to a slot of the ranks that own its rows, so it
 // travels while the next is multiplied. Pulled, it stays here, and the owners read it as they sum.
@@ -7,21 +7,22 @@
 #ifndef SYMHEAP_MATMUL_SCATTER_H
 #define SYMHEAP_MATMUL_SCATTER_H
 
-#include "matmul/board.h"
+#include "matmul/spread.h"
 #include "matmul/sum.h"
 #include "matmul/tile.h"
 
 namespace symheap::matmul {
 
-class Scatter {
+template <bool SPREADS> class Scatter {
   public:
     struct Shared {
         Tile tile;
-        u32 ticket;
+        Spread::Shared spread;
     };
 
     SYMHEAP_INLINE Scatter(const Crew &crew, Shared &shared)
-        : crew_(crew), job_(crew.job()), tile_(shared.tile), ticket_(shared.ticket) {}
+        : crew_(crew), job_(crew.job()), tile_(shared.tile), patch_(shared.spread.patch),
+          spread_(crew, shared.spread) {}
 
     SYMHEAP_INLINE void run() const {
         // A peer's slots are free once it has started the call.
@@ -33,13 +34,19 @@ class Scatter {
         while (crew_.decide([&] { return take_tile(); }) && multiply()) {
             ++done;
         }
-        order_block();
-        const u32 tasks = 1 + tile_rows() * job_.tile_cols;
-        if (!job_.has_far() &&
-            crew_.decide([&] { return done > 0 && report(job_.board->finished, done) == tasks; })) {
+        const bool is_last =
+            !job_.has_far() &&
+            crew_.finishes(job_.board->finished, done, 1 + tile_rows() * job_.tile_cols);
+        if (is_last) {
             crew_.meet(2);
         }
-        sum();
+        u64 *const operands = reinterpret_cast<u64 *>(tile_memory);
+        const Summation summation{job_, operands, rows_of(job_.me)};
+        const bool has_met = job_.has_far() ? is_first : is_last;
+        done = has_met + sum(summation, operands);
+        if constexpr (SPREADS) {
+            spread_.finish(done, 1 + summation.pieces());
+        }
         crew_.leave(!job_.is_staged || job_.has_far());
     }
 
@@ -57,20 +64,20 @@ class Scatter {
         const u32 first_owner = job_.has_far() ? job_.order[job_.near] : job_.me + 1;
         tile_.first_row = (tile_row + job_.starts[first_owner] / ROWS) % tile_rows() * ROWS;
         tile_.segment.a.extent = least(ROWS, job_.rows - tile_.first_row);
-        tile_.bias = 0;
         aim(tile_, job_, job_.input, tile_.first_row, 0, job_.depth);
         return true;
     }
 
     // Where `sender` leaves its partials for `owner`: their rows of one batch after another.
     SYMHEAP_INLINE u64 partials(u32 sender, u32 owner) const {
-        if (const Link link(crew_); link.is_far(sender) || link.is_far(owner)) {
+        const Link link = Link::for_partials(crew_);
+        if (link.is_far(sender) || link.is_far(owner)) {
             return link.slot(owner == job_.me ? sender : link.outgoing(owner));
         }
         const u32 holder = job_.is_staged ? owner : sender;
         const u64 row =
             job_.is_staged ? u64(sender) * rows_of(owner) : job_.batches * job_.starts[owner];
-        return (holder == job_.me ? job_.buffer : crew_.announced(holder)).at(row, 0);
+        return (holder == job_.me ? job_.partials : crew_.announced(holder)).at(row, 0);
     }
 
     // Each thread takes some of the tile's rows: `visit` gets one, its owner and its place there.
@@ -90,47 +97,56 @@ class Scatter {
         if (meets_first() && !crew_.await_meetings(1)) {
             return false;
         }
-        // The barriers in `store` come before these are read.
         for_each_row([&](u32 row, u32 owner, u32 owned) {
-            tile_.destinations[row] = partials(job_.me, owner) + owned * job_.buffer.pitch +
-                                      u64(tile_.first_col) * sizeof(float);
+            const u64 to = partials(job_.me, owner) + owned * job_.partials.pitch +
+                           u64(tile_.first_col) * sizeof(float);
+            direct_row(tile_, job_, row, tile_.first_row + row, to);
         });
-        store<float>(sums, tile_);
+        store<true>(sums, tile_, job_);
         if (job_.has_far()) {
             order_block();
             for_each_row([&](u32, u32 owner, u32 owned) {
-                Link(crew_).hand_over(owner, owned, job_.tile_cols);
+                Link::for_partials(crew_).hand_over(owner, owned, job_.tile_cols);
             });
         }
         return true;
     }
 
-    SYMHEAP_INLINE void sum() const {
-        u64 *const operands = reinterpret_cast<u64 *>(tile_memory);
-        const Summation summation{job_, operands, rows_of(job_.me)};
+    // Returns the number of pieces that this block has done.
+    SYMHEAP_INLINE u32 sum(const Summation &summation, u64 *operands) const {
         const auto take_piece = [&] {
-            ticket_ = take(job_.board->chores);
-            return summation.has(ticket_);
+            const u32 piece = take(job_.board->chores);
+            if (piece < summation.pieces()) {
+                patch_ = summation.patch(piece);
+            }
+            return piece < summation.pieces();
         };
         if (!crew_.decide(take_piece) || !crew_.await_meetings(job_.has_far() ? 1 : 2)) {
-            return;
+            return 0;
         }
         for (u32 member = threadIdx.x; member < job_.size; member += THREADS) {
             operands[member] = partials(member, job_.me);
         }
         sync_block();
+        u32 done = 0;
         do {
-            if (job_.has_far() && !summation.await(crew_, ticket_, 0)) {
-                return;
+            if (job_.has_far() && !summation.await(crew_, patch_, 0)) {
+                break;
             }
-            summation.sum(ticket_);
+            summation.sum(patch_);
+            if constexpr (SPREADS) {
+                spread_.share();
+            }
+            ++done;
         } while (crew_.decide(take_piece));
+        return done;
     }
 
     const Crew &crew_;
     const Job &job_;
     Tile &tile_;
-    u32 &ticket_;
+    Patch &patch_;
+    const Spread spread_;
 };
 
 } // namespace symheap::matmul

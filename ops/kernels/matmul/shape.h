@@ -9,8 +9,15 @@ namespace symheap::matmul {
 
 using namespace detail;
 
+// What is multiplied. FP8 is widened to it on the way from global to shared memory.
 using Type = SYMHEAP_ELEMENT;
-using Element = Type::Stored;
+using Held = Type::Stored;
+#if SYMHEAP_IS_FP8
+using Element = u8;
+#else
+using Element = Held;
+#endif
+constexpr bool IS_FP8 = SYMHEAP_IS_FP8;
 constexpr bool IS_BF16 = SYMHEAP_IS_BF16;
 
 // A block multiplies ROWS × DEPTH of A by DEPTH × COLS of B in each step.
@@ -31,6 +38,7 @@ template <class T, u32 COUNT> struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) 
 using Chunk = Pack<u32, 4>;
 constexpr u32 CHUNK = sizeof(Chunk);
 constexpr u32 PER_CHUNK = CHUNK / sizeof(Element);
+constexpr u32 HELD_PER_CHUNK = CHUNK / sizeof(Held);
 
 // A row of sums in shared memory. The padding keeps successive rows on different banks.
 using Line = Pack<float, COLS + 8>;
@@ -44,7 +52,7 @@ SYMHEAP_INLINE u32 this_thread() {
     u32 thread = threadIdx.x;
 #if defined(__AMDGCN__)
     asm volatile("" : "+v"(thread));
-#elif SYMHEAP_STAGES > 1
+#elif SYMHEAP_STAGES > 1 || SYMHEAP_MMA
     asm volatile("" : "+r"(thread));
 #endif
     return thread % THREADS;

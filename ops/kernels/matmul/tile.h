@@ -30,8 +30,8 @@ static_assert(BANDS * 16 * sizeof(Line) <= SYMHEAP_SHARED_BYTES, "a pass of sums
 // The tile that a block has in hand. It is in shared memory, to leave the registers to the sums.
 struct Tile {
     Segment segment;
-    u64 bias; // at the tile's first column, or 0
     u64 destinations[ROWS];
+    float scales[IS_FP8 ? ROWS : 1];
     u32 first_row;
     u32 first_col;
     u32 product;
@@ -57,10 +57,11 @@ SYMHEAP_INLINE u32 place_tile(Tile &tile, const Job &job, u32 index, u32 tile_ro
     tile.product = at;
     tile.turn = 0;
     tile.first_col = col * COLS;
-    tile.bias = product.bias == 0 ? 0 : product.bias + u64(tile.first_col) * sizeof(Element);
     tile.segment.b.extent = least(COLS, product.cols - tile.first_col);
     tile.segment.b.pitch = product.weights.pitch;
-    tile.segment.is_transposed = product.is_transposed != 0;
+    tile.segment.is_transposed = product.is_transposed;
+    tile.segment.a.is_e5m2 = job.is_e5m2;
+    tile.segment.b.is_e5m2 = product.is_e5m2;
     return group * job.group_rows + within % height;
 }
 
@@ -125,10 +126,25 @@ SYMHEAP_INLINE void accumulate(Sums &sums, const Segment &segment, FindNext find
     }
 }
 
-// Adds the bias, rounds to `Out`, and writes each row where the tile says. The sums pass through
-// shared memory, so that a warp writes whole lines: the destination may be another GPU.
-template <class Out> SYMHEAP_INLINE void store(const Sums &sums, const Tile &tile) {
-    constexpr u32 WIDTH = CHUNK / sizeof(Out);
+SYMHEAP_INLINE float read_scale(u64 scales, bool has_one_each, u32 index) {
+    return scales == 0 ? 1.0f : read<float>(scales + u64(has_one_each ? index : 0) * sizeof(float));
+}
+
+// Says where a `row` of the tile goes, and which row of A it is of. The barriers in `store` come
+// before that is read.
+SYMHEAP_INLINE void direct_row(Tile &tile, const Job &job, u32 row, u32 row_of_a, u64 destination) {
+    tile.destinations[row] = destination;
+    if constexpr (IS_FP8) {
+        tile.scales[row] = read_scale(job.scales, job.has_scale_per_row, row_of_a);
+    }
+}
+
+// Scales the sums, makes outputs of them unless they are partials, and writes each row where the
+// tile says. They pass through shared memory, so that a warp writes whole lines: the destination
+// may be another GPU.
+template <bool ARE_PARTIALS>
+SYMHEAP_INLINE void store(const Sums &sums, const Tile &tile, const Job &job) {
+    constexpr u32 WIDTH = ARE_PARTIALS ? CHUNK / sizeof(float) : PER_CELL;
     constexpr u32 ACROSS = COLS / WIDTH;
     static_assert(THREADS % ACROSS == 0, "a thread keeps its columns");
     Line *const lines = reinterpret_cast<Line *>(tile_memory);
@@ -136,7 +152,16 @@ template <class Out> SYMHEAP_INLINE void store(const Sums &sums, const Tile &til
     const u32 rows = tile.segment.a.extent;
     const u32 col = thread % ACROSS * WIDTH;
     const u32 count = col < tile.segment.b.extent ? tile.segment.b.extent - col : 0;
-    const Pack<float, WIDTH> bias = read_bias<WIDTH>(tile.bias, col, count);
+    const Product &product = job.products[tile.product];
+    const Cell bias = read_bias(job, product, tile.first_col + col, ARE_PARTIALS ? 0 : count);
+    Pack<float, WIDTH> scales = {};
+#pragma unroll
+    for (u32 i = 0; i < WIDTH; ++i) {
+        if (IS_FP8 && i < count) {
+            const u32 index = tile.first_col + col + i;
+            scales.at[i] = read_scale(product.scales, product.has_scale_per_col, index);
+        }
+    }
 #pragma unroll 1
     for (u32 pass = 0; pass < BAND_ROWS / 16 && 16 * pass < rows; ++pass) {
         // Registers can be indexed only by constants.
@@ -150,9 +175,22 @@ template <class Out> SYMHEAP_INLINE void store(const Sums &sums, const Tile &til
         sync_block();
         for (u32 line = thread / ACROSS; line < 16 * BANDS; line += THREADS / ACROSS) {
             const u32 row = line / 16 * BAND_ROWS + 16 * pass + line % 16;
-            if (row < rows && count > 0) {
-                write_sums<Out>(tile.destinations[row] + col * sizeof(Out),
-                                view<Pack<float, WIDTH>>(&lines[line].at[col]), bias, count);
+            if (row >= rows || count == 0) {
+                continue;
+            }
+            auto values = view<Pack<float, WIDTH>>(&lines[line].at[col]);
+            if constexpr (IS_FP8) {
+                const float unit = shortfall(job.is_e5m2) * shortfall(product.is_e5m2);
+#pragma unroll
+                for (u32 i = 0; i < WIDTH; ++i) {
+                    values.at[i] = values.at[i] * unit * tile.scales[row] * scales.at[i];
+                }
+            }
+            if constexpr (ARE_PARTIALS) {
+                write_first(tile.destinations[row] + col * sizeof(float), values, count);
+            } else {
+                const u64 to = tile.destinations[row] + job.in_elements(col) * sizeof(Element);
+                finish(job, product, to, values, bias, count);
             }
         }
         sync_block();

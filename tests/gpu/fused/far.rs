@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use symheap::{Algorithm, Axis, Config, Error, Hooks, Rank, Stream, World};
 
-use super::rig::{Case, Fusion, Rig};
+use super::case::{Case, Fusion};
+use super::rig::Rig;
 use super::{outgrowing, replay_a_graph, run_once};
 use crate::support::tapped_link::join_tapped;
 use crate::support::{Ranks, board, own_rank, process};
@@ -18,7 +19,7 @@ fn in_strips(case: Case) -> Case {
 }
 
 /// Each rank's GPU maps those with its number in `hosts`. TCP alone reaches the last rank.
-fn on_hosts(vendor: &str, hosts: &str, rank: impl FnOnce(World)) {
+pub fn on_hosts(vendor: &str, hosts: &str, rank: impl FnOnce(World)) {
     let size = hosts.split('/').count();
     ranks_on(vendor, size).env("DOUBLES_HOST", hosts).run_unjoined(|| {
         let hooks = Hooks { link_only: own_rank() == size - 1, ..Hooks::default() };
@@ -141,7 +142,7 @@ fn a_strip_is_used_before_the_last_has_been_sent() {
 #[test]
 fn blas_is_chosen_only_if_near_members_fill_the_time_that_the_link_takes() {
     let fusion = Fusion::Gather(Axis::Rows);
-    let case = Case { fusion, algorithm: None, batches: 1, m: 1024, n: 1, k: 4096, products: 0 };
+    let case = Case { products: 0, ..Case::new(fusion, None, [1024, 1, 4096]) };
     for (hosts, expected) in [("0/0/1/1", Algorithm::CopyEngine), ("0/0/0/1", Algorithm::Staged)] {
         ranks_on("nvidia", 4).env("DOUBLES_HOST", hosts).run(|world| {
             run_once(&world, case);
@@ -152,10 +153,15 @@ fn blas_is_chosen_only_if_near_members_fill_the_time_that_the_link_takes() {
 
 /// Rank 2 is far, and meets its `fate` as it is about to send its first strip. The others
 /// make the call in `check`.
-fn lose_a_rank(ranks: Ranks, case: Case, fate: fn(usize) -> bool, check: impl FnOnce(&mut Rig)) {
+pub fn lose_a_rank(
+    ranks: Ranks,
+    case: Case,
+    fate: fn(usize) -> bool,
+    check: impl FnOnce(&mut Rig),
+) {
     let rank = || {
         let world = join_tapped(2, fate);
-        let mut rig = Rig::new(&world, &world, in_strips(case));
+        let mut rig = Rig::new(&world, &world, case);
         rig.prepare();
         if own_rank() == 2 {
             rig.queue(Stream::DEFAULT).unwrap();
@@ -173,11 +179,12 @@ fn lose_a_rank(ranks: Ranks, case: Case, fate: fn(usize) -> bool, check: impl Fn
 
 /// One for each kernel that waits for strips, and each in turn on a vendor.
 fn waiting_cases() -> impl Iterator<Item = (Ranks, Case)> {
-    let cases = [0, 5, 6, 8].into_iter().filter_map(|index| Case::all([0; 3]).nth(index));
+    let cases =
+        [0, 5, 6, 8].into_iter().filter_map(|index| Case::all([0; 3]).nth(index)).map(in_strips);
     VENDORS.into_iter().cycle().map(|vendor| ranks_on(vendor, 3)).zip(cases)
 }
 
-fn error_of(rig: &Rig) -> Error {
+pub fn error_of(rig: &Rig) -> Error {
     rig.queue(Stream::DEFAULT).and(rig.team.synchronize(Stream::DEFAULT)).unwrap_err()
 }
 

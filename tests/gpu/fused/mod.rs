@@ -1,17 +1,26 @@
 //! The fused ops: in graphs, on crowded GPUs, and with peers that fail them.
 
+mod case;
 pub mod far;
+mod operands;
+mod replicated;
 mod rig;
 
 use std::time::Duration;
 
 use symheap::{Algorithm, Axis, Config, Error, Rank, Stream, World};
 
-use crate::support::{assert_mentions, board, own_rank, process};
+use crate::support::{assert_mentions, board, is_long_run, own_rank, process};
 use crate::{VENDORS, driver_calls, log_driver_calls, new_stream, on_each_vendor, ranks_on};
-use rig::{Case, Fusion, Rig};
+use case::{Case, Fusion};
+use rig::Rig;
 
 const SMALL: [usize; 3] = [70, 24, 80];
+
+/// Each vendor's kernels take seconds to compile, so a short run has the first alone.
+fn vendors() -> impl Iterator<Item = &'static str> {
+    VENDORS.into_iter().take(if is_long_run() { VENDORS.len() } else { 1 })
+}
 
 fn run_once(world: &World, case: Case) {
     let rig = Rig::new(world, world, case);
@@ -21,14 +30,18 @@ fn run_once(world: &World, case: Case) {
 
 /// A case that needs more than the first workspace, and little multiplying.
 fn outgrowing(case: Case) -> Case {
-    let (m, n, k) = if case.fusion == Fusion::Scatter { (1100, 256, 8) } else { (1100, 1, 1024) };
+    let (m, n, k) = if case.is_gather() { (1100, 1, 1024) } else { (1100, 256, 8) };
     Case { m, n, k, ..case }
 }
 
 fn replay_a_graph(world: World) {
+    replay(world, Case::all(SMALL));
+}
+
+fn replay(world: World, cases: impl Iterator<Item = Case>) {
     let (owned, rank) = (new_stream(&world), world.rank().index());
     let (stream, gpu) = (owned.handle(), world.gpu().unwrap());
-    let mut rigs = Vec::from_iter(Case::all(SMALL).map(|case| Rig::new(&world, &world, case)));
+    let mut rigs = Vec::from_iter(cases.map(|case| Rig::new(&world, &world, case)));
     let queue_all = || rigs.iter().try_for_each(|rig| rig.queue(stream));
     let graph = gpu.capture(stream, queue_all).unwrap();
     for round in 1..=3 {
@@ -41,7 +54,7 @@ fn replay_a_graph(world: World) {
         world.synchronize(stream).unwrap();
         rigs.iter().for_each(|rig| rig.assert_has(round));
         if round == 1 {
-            run_once(&world, outgrowing(rigs[5].case));
+            run_once(&world, outgrowing(Case { fusion: Fusion::Scatter, ..rigs[5].case }));
         }
     }
 }
@@ -167,7 +180,7 @@ fn after_prepare_a_call_only_queues_its_work() {
 #[test]
 fn a_large_shape_takes_blas_only_if_every_rank_has_it() {
     let fusion = Fusion::Gather(Axis::Rows);
-    let case = Case { fusion, algorithm: None, batches: 1, m: 512, n: 1, k: 8192, products: 0 };
+    let case = Case { products: 0, ..Case::new(fusion, None, [512, 1, 8192]) };
     for (failing, expected) in
         [("none", Algorithm::CopyEngine), ("cublasLtCreate", Algorithm::Staged)]
     {

@@ -138,13 +138,7 @@ impl Team {
                 (Kind::MatmulAllReduce, None) => session.matmul_all_reduce(problem, call),
                 (Kind::MatmulAllGather, None) => session.matmul_all_gather(problem, call),
                 (_, None) => session.matmul_reduce_scatter(problem, call),
-                (Kind::MatmulAllReduce, Some(it)) => {
-                    session.matmul_all_reduce_on_device(problem, call, it)
-                }
-                (Kind::MatmulAllGather, Some(it)) => {
-                    session.matmul_all_gather_on_device(problem, call, it)
-                }
-                (_, Some(it)) => session.matmul_reduce_scatter_on_device(problem, call, it),
+                (_, Some(it)) => session.local_matmul_on_device(problem, call, it),
             }
         }
     }

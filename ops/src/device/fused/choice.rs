@@ -27,16 +27,17 @@ impl DeviceSession {
         problem: &Problem<'_>,
     ) -> Result<Algorithm> {
         let named = problem.sharding.algorithm;
+        let best_kernel = problem.best_kernel(self.team.spread.has_links());
         // BLAS takes whole shards, and those of far members all land at the end. Only the near
         // members' rows fill the time until then.
         let suits_blas = || problem.suits_blas() && has_large_domains(&self.team);
         if !named.map_or_else(suits_blas, |named| named == Algorithm::CopyEngine) {
-            return Ok(named.unwrap_or(problem.best_kernel()));
+            return Ok(named.unwrap_or(best_kernel));
         }
         let (team, fused) = (&self.team, &mut self.fused);
         let shares_gpu = team.ranks_on_gpu() > 1;
         if fused.engines.is_none() && (named.is_some() || (fused.survey.is_none() && !shares_gpu)) {
-            match Engines::open(team.gpu(), team.spread.has_links()) {
+            match Engines::open(team.gpu()) {
                 Ok(engines) => fused.engines = Some(engines.into()),
                 Err(fault) if named.is_some() => return Err(team.blame()(fault)),
                 Err(_) => {}
@@ -57,6 +58,6 @@ impl DeviceSession {
             }
         };
         let uses_blas = named.is_some() || (survey.all_have_blas && !survey.any_shares_gpu);
-        Ok(if uses_blas { Algorithm::CopyEngine } else { problem.best_kernel() })
+        Ok(if uses_blas { Algorithm::CopyEngine } else { best_kernel })
     }
 }

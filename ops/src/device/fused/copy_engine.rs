@@ -8,6 +8,7 @@ use symheap_core::{Fault, Result};
 use symheap_gpu::{Blas, Event, Gpu, OwnedStream, Stream};
 
 use super::has_link_per_peer;
+use super::kernels::Helper;
 use super::parameters::Job;
 use super::queued::Queued;
 use super::schedule::{Action, Errand};
@@ -22,7 +23,7 @@ pub struct Engines {
     blas: Arc<Blas>,
     /// The second are for graphs, as a stream that has joined a capture stays in it to its end.
     streams: [Vec<OwnedStream>; 2],
-    /// The same for errands, in a team with far members.
+    /// The same for errands.
     errands: Vec<OwnedStream>,
     forked: Event,
     joined: Event,
@@ -37,13 +38,13 @@ struct Unjoined {
 }
 
 impl Engines {
-    pub fn open(gpu: &Arc<Gpu>, has_far: bool) -> Result<Self, Fault> {
+    pub fn open(gpu: &Arc<Gpu>) -> Result<Self, Fault> {
         let blas = gpu.blas()?;
         blas.reserve()?;
         let count = if has_link_per_peer(gpu) { STREAMS_FOR_LINKS } else { 1 };
         let streams = |count| (0..count).map(|_| gpu.stream()).collect::<Result<_, _>>();
         let (forked, joined) = (gpu.event()?, gpu.event()?);
-        let errands = streams(if has_far { 2 } else { 0 })?;
+        let errands = streams(2)?;
         Ok(Self { blas, streams: [streams(count)?, streams(count)?], errands, forked, joined })
     }
 
@@ -91,8 +92,11 @@ impl Engines {
             gpu.launch(kernel, grid, arguments, stream)
         };
         let streaming = |bytes| kernels.streaming_grid(team, bytes);
-        let meet =
-            |board: usize| launch(&kernels.meet, streaming(0), &[argument(call), argument(&board)]);
+        let workspace = queued.workspace.announce(queued.partials(queued.me()).address);
+        let meet = |board: usize| {
+            let arguments = [argument(call), argument(&board), argument(&workspace)];
+            launch(&kernels[Helper::Meet], streaming(0), &arguments)
+        };
         let join = |other| {
             gpu.record(&self.joined, other, false)?;
             gpu.wait(stream, &self.joined, false)
@@ -103,19 +107,28 @@ impl Engines {
             Action::Copy(copy) => match copy.rows as usize * copy.cols as usize {
                 0 => Ok(()),
                 elements => launch(
-                    &kernels.copy,
+                    &kernels[Helper::Copy],
                     streaming(elements * problem.dtype.size()),
                     &[argument(&copy)],
                 ),
             },
             Action::Sum(partials) => {
-                let mut job = queued.job();
-                job.buffer = partials;
-                job.set_products(queued.products, kernels.tile.cols);
+                let job = Job { partials, ..queued.product_job() };
                 let rows = problem.size * problem.owned(queued.me()).0;
                 let grid = streaming(rows * partials.pitch);
                 let grid = if queued.has_far() { kernels.waiting_grid(grid.blocks) } else { grid };
-                launch(&kernels.sum, grid, &[argument(call), argument(&job)])
+                launch(&kernels[Helper::Sum], grid, &[argument(call), argument(&job)])
+            }
+            Action::Finish(partials, rows, product) => {
+                // The sum over a team of one.
+                let mut job = Job { partials, me: 0, size: 1, near: 1, batches: 1, ..queued.job() };
+                (job.starts[1], job.products[0]) = (rows as u32, product);
+                let grid = streaming(rows * product.cols as usize * size_of::<f32>());
+                launch(&kernels[Helper::Sum], grid, &[argument(call), argument(&job)])
+            }
+            Action::Deliver => {
+                let (job, grid) = (queued.product_job(), kernels.waiting_grid(queued.deliveries()));
+                launch(&kernels[Helper::Deliver], grid, &[argument(call), argument(&job)])
             }
             Action::Open => meet(queued.workspace.board()),
             Action::Meet => meet(0),
@@ -159,14 +172,19 @@ impl Queued<'_> {
             Errand::Carry(link) => {
                 let strips = link.sends + (link.end_round - link.first_round) * job.size;
                 let job = Job { link, is_last: 1, ..job };
-                launch(&kernels.carry, strips, &[argument(call), argument(&job)])
+                launch(&kernels[Helper::Carry], strips, &[argument(call), argument(&job)])
+            }
+            Errand::Share(rows) => {
+                let (job, first, rows) = (self.product_job(), rows.start as u32, rows.len() as u32);
+                let arguments = [argument(call), argument(&job), argument(&first), argument(&rows)];
+                launch(&kernels[Helper::Share], rows.saturating_mul(job.tile_cols), &arguments)
             }
             Errand::Send(owner, batches) => {
                 let numbers = [owner, batches.start, batches.len()].map(|number| number as u32);
-                let strips = numbers[2] * job.link.strips(self.problem.shard(owner).len());
+                let strips = numbers[2] * job.partials_link.strips(self.problem.shard(owner).len());
                 let [owner, first, count] = numbers.each_ref().map(argument);
                 launch(
-                    &kernels.send,
+                    &kernels[Helper::Send],
                     strips,
                     &[argument(call), argument(&job), owner, first, count],
                 )

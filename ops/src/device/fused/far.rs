@@ -7,6 +7,7 @@ use symheap_device::MOST_MEMBERS;
 use super::Problem;
 use super::parameters::{FLAG_BYTES, LinkJob, MOST_FLAGS, Routes};
 use crate::device::DeviceTeam;
+use crate::header::Kind;
 
 /// A shard is cut into this many strips, so that the first is soon on its way,
 const STRIPS: usize = 16;
@@ -66,31 +67,38 @@ pub fn has_large_domains(team: &DeviceTeam) -> bool {
 }
 
 impl Problem<'_> {
-    /// How slots and strips are cut. It sends and collects nothing.
-    pub(super) fn link_job(&self, depot: usize) -> LinkJob {
+    /// How the slots and strips of partials and of shards are cut. They send and collect nothing.
+    pub(super) fn link_jobs(&self) -> [LinkJob; 2] {
         let shapes = (0..self.size).map(|member| self.owned(member));
         let (rows, cols) = shapes.fold((0, 0), |most, it| (it.0.max(most.0), it.1.max(most.1)));
-        let pitch = match self.is_gather() {
-            true => (cols * self.dtype.size()).next_multiple_of(CHUNK),
-            false => self.pitch(cols),
+        let flags = MOST_FLAGS / if self.kind == Kind::MatmulAllReduce { 2 } else { 1 };
+        let cut = |pitch: usize, first_slot, first_flag| {
+            let strip_bytes = (rows * pitch / STRIPS).clamp(STRIP_BYTES.0, STRIP_BYTES.1);
+            let least_rows = rows.div_ceil(flags / self.size);
+            let strip_rows = (strip_bytes / pitch.max(1)).max(least_rows).max(1);
+            LinkJob {
+                first_slot,
+                slot_bytes: (rows * pitch).next_multiple_of(128),
+                strip_rows: strip_rows as u32,
+                rounds: rows.div_ceil(strip_rows) as u32,
+                first_flag,
+                ..LinkJob::zeroed()
+            }
         };
-        let strip_bytes = (rows * pitch / STRIPS).clamp(STRIP_BYTES.0, STRIP_BYTES.1);
-        let least_rows = rows.div_ceil(MOST_FLAGS / self.size);
-        let strip_rows = (strip_bytes / pitch.max(1)).max(least_rows).max(1);
-        LinkJob {
-            depot,
-            slot_bytes: (rows * pitch).next_multiple_of(128),
-            strip_rows: strip_rows as u32,
-            rounds: rows.div_ceil(strip_rows) as u32,
-            ..LinkJob::zeroed()
-        }
+        let partials_pitch = if self.has_partials() { self.partials_pitch() } else { 0 };
+        let partials = cut(partials_pitch, FLAG_BYTES, (MOST_FLAGS - flags) as u32);
+        let pitch = match self.kind {
+            Kind::MatmulReduceScatter => 0,
+            _ => (cols * self.element()).next_multiple_of(CHUNK),
+        };
+        // A shard goes to all from one slot, while each member gets partials of its own.
+        [partials, cut(pitch, FLAG_BYTES + 2 * self.size * partials.slot_bytes, 0)]
     }
 
-    /// What every rank's part of far memory must hold. A shard goes to all from one slot, while
-    /// each member gets partials of its own.
+    /// What every rank's part of far memory must hold.
     pub(super) fn far_bytes(&self) -> usize {
-        let slots = if self.is_gather() { self.size } else { 2 * self.size };
-        FLAG_BYTES + slots * self.link_job(0).slot_bytes
+        let [_, shards] = self.link_jobs();
+        shards.first_slot + self.size * shards.slot_bytes
     }
 }
 

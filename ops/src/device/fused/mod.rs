@@ -5,8 +5,9 @@ mod copy_engine;
 mod far;
 mod kernels;
 mod one_launch;
+mod operands;
+mod packed;
 mod parameters;
-mod pending;
 mod problem;
 mod queued;
 mod schedule;
@@ -15,24 +16,24 @@ mod workspace;
 
 use std::sync::Arc;
 
-use symheap_core::{DType, Result};
+use symheap_core::{DType, Error, Result};
 use symheap_gpu::{Gpu, Vendor};
 
-use super::{Access, Area, DeviceSession, Launching};
-use crate::fused::{GatherMatmul, LocalMatmul, Product, Target};
+use super::{DeviceSession, Launching};
+use crate::fused::{GatherMatmul, LocalMatmul};
 use crate::mailbox::Mailbox;
 use crate::plan::Algorithm;
 use crate::session::Session;
 use choice::Survey;
 use copy_engine::Engines;
-use kernels::Kernels;
-use parameters::Matrix;
+use kernels::{Kernels, Routine};
+use operands::{Borrowed, Operands};
 use queued::Queued;
 use tiles::{Tile, Tiles};
 use workspace::{Workspace, meet_on_host};
 
 pub(super) use kernels::programs;
-pub use pending::Packed;
+pub use packed::Packed;
 pub use problem::Problem;
 
 /// What a team's fused ops keep between calls.
@@ -44,14 +45,6 @@ pub(super) struct Fused {
     engines: Option<Arc<Engines>>,
     survey: Option<Survey>,
     products: Vec<parameters::Product>,
-}
-
-/// One rank's matrices, wherever they are.
-struct Operands<'a> {
-    input: symheap_matmul::Matrix,
-    products: &'a [Product],
-    output_rows: usize,
-    gathered: Option<Target>,
 }
 
 /// Then one peer gets only a part of a GPU's bandwidth. Behind a switch it gets all.
@@ -71,23 +64,22 @@ impl Session {
         launching: Launching,
     ) -> Result<()> {
         let GatherMatmul { shard: input, products, gathered, .. } = *call;
-        let operands = Operands { input, products, output_rows: problem.rows, gathered };
+        let operands = Operands { input, products, gathered };
         // SAFETY: passed on to the caller.
         unsafe { self.fused_on_device(problem, &operands, launching) }
     }
 
-    /// Queues a matmul-reduce-scatter on the GPU.
+    /// Queues one of the ops that multiply first: the `problem` says which.
     ///
     /// # Safety
     /// As for [`Self::all_gather_matmul`], until the call has run.
-    pub unsafe fn matmul_reduce_scatter_on_device(
+    pub unsafe fn local_matmul_on_device(
         &mut self,
         problem: &Problem<'_>,
         call: &LocalMatmul<'_>,
         launching: Launching,
     ) -> Result<()> {
-        let (products, output_rows) = (&[call.product], problem.owned(self.mailbox.group.me()).0);
-        let operands = Operands { input: call.input, products, output_rows, gathered: None };
+        let operands = Operands { input: call.input, products: &[call.product], gathered: None };
         // SAFETY: passed on to the caller.
         unsafe { self.fused_on_device(problem, &operands, launching) }
     }
@@ -99,8 +91,14 @@ impl Session {
         launching: Launching,
     ) -> Result<()> {
         self.on_device(launching, problem.kind, |session, device| {
-            device.load_all_kernels(problem.dtype)?;
             let algorithm = device.choose_fused(&mut session.mailbox, problem)?;
+            // Those that a smaller shape would get.
+            let others = [Algorithm::Pull, Algorithm::Staged];
+            let is_open = problem.sharding.algorithm.is_none();
+            for algorithm in others.into_iter().filter(|_| is_open).chain([algorithm]) {
+                let routine = problem.routine(algorithm, device.team.spread.has_links());
+                device.load_for_all_tiles(routine, problem.dtype)?;
+            }
             device.workspace(&mut session.mailbox, problem, algorithm).map(drop)
         })
     }
@@ -111,8 +109,11 @@ impl Session {
         operands: &Operands<'_>,
         launching: Launching,
     ) -> Result<()> {
-        if operands.products.iter().any(|it| it.activation.is_some() || it.scales.is_some()) {
-            return Err(self.lacks_kernel("a product with an activation or scales"));
+        // With FP8, kernels count the columns of a replicated C in bytes.
+        let most = u32::MAX as usize * problem.dtype.size() / problem.recipe.output.size();
+        if problem.is_replicated() && problem.cols > most {
+            let reason = format!("n is {}, and GPUs take at most {most}; split B", problem.cols);
+            return Err(Error::argument(self.mailbox.group.lanes().rank(), problem.kind, reason));
         }
         self.on_device(launching, problem.kind, |session, device| {
             let algorithm = device.choose_fused(&mut session.mailbox, problem)?;
@@ -124,19 +125,19 @@ impl Session {
 }
 
 impl DeviceSession {
-    fn kernels(&mut self, dtype: DType, tile: Tile) -> Result<Arc<Kernels>> {
-        let loaded = &mut self.fused.kernels;
-        if let Some(kernels) = loaded.iter().find(|it| (it.dtype, it.tile) == (dtype, tile)) {
+    fn kernels(&mut self, routine: Routine, dtype: DType, tile: Tile) -> Result<Arc<Kernels>> {
+        let (loaded, wanted) = (&mut self.fused.kernels, (routine, dtype, tile));
+        if let Some(kernels) = loaded.iter().find(|it| (it.routine, it.dtype, it.tile) == wanted) {
             return Ok(kernels.clone());
         }
-        let kernels = Arc::new(Kernels::load(&self.team, dtype, tile)?);
+        let kernels = Arc::new(Kernels::load(&self.team, routine, dtype, tile)?);
         loaded.push(kernels.clone());
         Ok(kernels)
     }
 
-    fn load_all_kernels(&mut self, dtype: DType) -> Result<()> {
-        let Tiles { large, small } = Tiles::of(self.team.gpu().device(), dtype);
-        [large, small].into_iter().try_for_each(|tile| self.kernels(dtype, tile).map(drop))
+    fn load_for_all_tiles(&mut self, routine: Routine, dtype: DType) -> Result<()> {
+        let mut tiles = routine.tiles(Tiles::of(self.team.gpu().device(), dtype));
+        tiles.try_for_each(|tile| self.kernels(routine, dtype, tile).map(drop))
     }
 
     unsafe fn queue_fused(
@@ -145,9 +146,11 @@ impl DeviceSession {
         (problem, algorithm): (&Problem<'_>, Algorithm),
         operands: &Operands<'_>,
     ) -> Result<()> {
+        let (me, has_far) = (self.team.group.me(), self.team.spread.has_links());
+        let routine = problem.routine(algorithm, has_far);
         // Ranks may choose different tiles, and loading one waits for the kernels on this GPU.
         if self.team.ranks_on_gpu() > 1 {
-            self.load_all_kernels(problem.dtype)?;
+            self.load_for_all_tiles(routine, problem.dtype)?;
         }
         let is_staged = algorithm == Algorithm::Staged && problem.size > 1;
         let device = self.team.gpu().device();
@@ -156,25 +159,29 @@ impl DeviceSession {
         let multiprocessors = device.multiprocessors.div_ceil(self.team.ranks_on_gpu());
         let tile = match algorithm {
             Algorithm::CopyEngine => tiles.small,
-            _ => tiles.choose(problem.runs_of_rows(is_staged), cols, multiprocessors),
+            _ => tiles.choose(problem.runs_of_rows(is_staged, me), cols, multiprocessors),
         };
-        let kernels = self.kernels(problem.dtype, tile)?;
+        let kernels = self.kernels(routine, problem.dtype, tile)?;
         let workspace = self.workspace(mailbox, problem, algorithm)?;
         if self.is_capturing() {
             workspace.note_capture();
         }
+        let is_one_shot = problem.is_one_shot(algorithm, has_far);
         // SAFETY: passed on to the caller.
-        let (input, gathered) = unsafe { self.borrow_operands(problem, operands) }?;
+        let borrowed = unsafe { self.borrow_operands(problem, operands, is_one_shot) };
+        let Borrowed { input, scales, gathered } = borrowed?;
         let (team, products) = (self.team.clone(), std::mem::take(&mut self.fused.products));
         let queued = Queued {
             team: &team,
             problem,
+            algorithm,
             kernels: &kernels,
             workspace: &workspace,
             stream: self.stream(),
             is_capturing: self.is_capturing(),
             blocks: self.blocks(),
             input,
+            scales,
             depth: if problem.is_gather() { problem.cols } else { operands.input.cols },
             products: &products,
             gathered,
@@ -191,53 +198,11 @@ impl DeviceSession {
         let outcome = unsafe {
             match engines {
                 Some(engines) => engines.run(&queued, &call),
-                None if queued.gathers() => queued.gather_in_kernel(&call, is_staged),
-                None => queued.scatter_in_kernel(&call, is_staged),
+                None if problem.gathers() => queued.gather_in_kernel(&call),
+                None => queued.multiply_in_kernel(&call),
             }
         };
         self.fused.products = products;
         outcome
-    }
-
-    /// Lists the products as kernels find them, and returns the input and the gathered A.
-    unsafe fn borrow_operands(
-        &mut self,
-        problem: &Problem<'_>,
-        &Operands { input, products, output_rows, gathered }: &Operands<'_>,
-    ) -> Result<(Matrix, Option<Matrix>)> {
-        let element = problem.dtype.size();
-        let borrow = |session: &mut Self, Target { address, stride }, (rows, cols), access| {
-            let (row_bytes, pitch) = (cols * element, stride * element);
-            // SAFETY: passed on to the caller.
-            let address =
-                unsafe { session.borrow(Area { address, row_bytes, rows, pitch }, access) };
-            address.map(|address| Matrix { address, pitch })
-        };
-        let target = |data: *const u8, stride| Target { address: data as usize, stride };
-        self.fused.products.clear();
-        for &Product { weights, bias, output, .. } in products {
-            let (k, n, is_transposed) = (weights.rows, weights.cols, weights.col_stride != 1);
-            let (stride, stored) = match is_transposed {
-                true => (weights.col_stride, (n, k)),
-                false => (weights.row_stride, (k, n)),
-            };
-            let bias = bias
-                .map(|address| borrow(self, Target { address, stride: n }, (1, n), Access::Read));
-            let product = parameters::Product {
-                weights: borrow(self, target(weights.data, stride), stored, Access::Read)?,
-                output: borrow(self, output, (output_rows, n), Access::Write)?,
-                bias: bias.transpose()?.map_or(0, |bias| bias.address),
-                cols: n as u32,
-                is_transposed: is_transposed.into(),
-            };
-            self.fused.products.push(product);
-        }
-        let gathered =
-            gathered.map(|to| borrow(self, to, (problem.rows, problem.cols), Access::Write));
-        let shape = (input.rows, input.cols);
-        Ok((
-            borrow(self, target(input.data, input.row_stride), shape, Access::Read)?,
-            gathered.transpose()?,
-        ))
     }
 }

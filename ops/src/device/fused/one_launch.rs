@@ -4,13 +4,9 @@ use symheap_core::Result;
 
 use super::has_link_per_peer;
 use super::parameters::{Job, MOST_BANDS, MOST_PRODUCTS, Matrix};
-use super::queued::Queued;
+use super::queued::{Queued, STRIP_BYTES};
 use crate::device::argument;
 use crate::device::session::KernelCall;
-
-/// A strip of a shard is worth its ticket and its flag from the first, and holds up the tiles that
-/// wait for it beyond the second.
-const STRIP_BYTES: (usize, usize) = (8 << 10, 128 << 10);
 
 /// One block in so many fetches before it multiplies. The others help only if they would idle.
 const BLOCKS_PER_FETCHER: usize = 6;
@@ -18,17 +14,14 @@ const BLOCKS_PER_FETCHER: usize = 6;
 impl Queued<'_> {
     /// # Safety
     /// The call's memory is valid until it has run.
-    pub unsafe fn gather_in_kernel(&self, call: &KernelCall, is_staged: bool) -> Result<()> {
+    pub unsafe fn gather_in_kernel(&self, call: &KernelCall) -> Result<()> {
         let Self { team, problem, kernels, .. } = *self;
-        let (tile, element) = (kernels.tile, problem.dtype.size());
+        let (tile, element, is_staged) = (kernels.tile, problem.dtype.size(), self.is_staged());
         let band_rows = problem.rows.div_ceil(tile.rows * MOST_BANDS).max(1) * tile.rows;
-        let row_bytes =
-            (self.depth * element / if problem.is_by_rows() { 1 } else { problem.size }).max(1);
         let bytes = problem.rows * self.depth * element;
-        let strip_bytes = (bytes / kernels.persistent_blocks).clamp(STRIP_BYTES.0, STRIP_BYTES.1);
+        let (strip_bytes, strip_rows) = self.strips(self.depth, element);
         let mut job = Job {
-            is_staged: is_staged.into(),
-            strip_rows: (strip_bytes / row_bytes).clamp(1, band_rows) as u32,
+            strip_rows: strip_rows.min(band_rows) as u32,
             band_rows: band_rows as u32,
             ..self.job()
         };
@@ -47,7 +40,7 @@ impl Queued<'_> {
         let fetches = is_staged || self.has_far();
         let copies = fetches || job.offer.address != 0 || self.gathered.is_some();
         let strips = if copies { bytes.div_ceil(strip_bytes) } else { 0 };
-        let runs = problem.runs_of_rows(is_staged);
+        let runs = problem.runs_of_rows(is_staged, self.me());
         let tile_rows: usize = runs.map(|rows| rows.div_ceil(tile.rows)).sum();
         let launches = self.products.len().div_ceil(MOST_PRODUCTS).max(1);
         for index in 0..launches {
@@ -62,7 +55,7 @@ impl Queued<'_> {
             }
             let arguments = [argument(call), argument(&job)];
             // SAFETY: these are the kernel's parameters; the memory is the caller's promise.
-            unsafe { team.gpu().launch(&kernels.gather, grid, &arguments, self.stream) }
+            unsafe { team.gpu().launch(kernels.op(), grid, &arguments, self.stream) }
                 .map_err(team.blame())?;
         }
         Ok(())
@@ -91,19 +84,22 @@ impl Queued<'_> {
         (copy, [self.workspace.announce(copy.address), copy.pitch as u64])
     }
 
+    /// For the ops that multiply first.
+    ///
     /// # Safety
     /// The call's memory is valid until it has run.
-    pub unsafe fn scatter_in_kernel(&self, call: &KernelCall, is_staged: bool) -> Result<()> {
-        let Self { team, problem, kernels, .. } = *self;
-        let mut job = Job { is_staged: is_staged.into(), is_last: 1, ..self.job() };
-        job.set_products(self.products, kernels.tile.cols);
-        job.announcement = [self.workspace.announce(job.buffer.address), job.buffer.pitch as u64];
-        let tiles = problem.rows.div_ceil(kernels.tile.rows) * job.tile_cols as usize;
-        let partials = problem.size * problem.owned(self.me()).0 * job.buffer.pitch;
-        let grid = kernels.persistent_grid(tiles.max(partials / STRIP_BYTES.1));
+    pub unsafe fn multiply_in_kernel(&self, call: &KernelCall) -> Result<()> {
+        let (Self { team, problem, kernels, .. }, job) = (*self, self.product_job());
+        let rows: usize = problem.runs_of_rows(self.is_staged(), self.me()).sum();
+        let tiles = rows.div_ceil(kernels.tile.rows) * job.tile_cols as usize;
+        let summed = (job.starts[self.me() + 1] - job.starts[self.me()]) * job.batches;
+        let partials =
+            if problem.has_partials() { summed as usize * job.partials.pitch } else { 0 };
+        let pieces = problem.size * partials / STRIP_BYTES.1;
+        let grid = kernels.persistent_grid(tiles.max(pieces).max(self.deliveries()));
         let arguments = [argument(call), argument(&job)];
         // SAFETY: these are the kernel's parameters; the memory is the caller's promise.
-        unsafe { team.gpu().launch(&kernels.scatter, grid, &arguments, self.stream) }
+        unsafe { team.gpu().launch(kernels.op(), grid, &arguments, self.stream) }
             .map_err(team.blame())
     }
 }

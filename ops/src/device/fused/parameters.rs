@@ -42,8 +42,13 @@ pub struct Product {
     pub weights: Matrix,
     pub output: Matrix,
     pub bias: usize,
+    pub scales: usize,
     pub cols: u32,
-    pub is_transposed: u32,
+    pub is_transposed: u8,
+    /// 0 for none.
+    pub activation: u8,
+    pub has_scale_per_col: u8,
+    pub is_e5m2: u8,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -56,7 +61,8 @@ pub struct RowCopy {
     pub cols: u32,
     pub run: u32,
     pub gap: u32,
-    pub both_have_gaps: u32,
+    pub has_gaps_from: u16,
+    pub has_gaps_to: u16,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -74,30 +80,39 @@ pub struct Routes {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct LinkJob {
-    pub depot: usize,
+    pub first_slot: usize,
     pub slot_bytes: usize,
     pub strip_rows: u32,
     pub rounds: u32,
     pub sends: u32,
     pub first_round: u32,
     pub end_round: u32,
-    pub unused: u32,
+    pub first_flag: u32,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Job {
     pub board: usize,
+    pub depot: usize,
     pub input: Matrix,
     pub buffer: Matrix,
+    pub partials: Matrix,
     pub offer: Matrix,
     pub gathered: Matrix,
+    pub scales: usize,
     pub announcement: [u64; 2],
     pub link: LinkJob,
+    pub partials_link: LinkJob,
     pub products: [Product; MOST_PRODUCTS],
     pub tile_cols: u32,
     pub rows: u32,
+    pub cols: u32,
     pub depth: u32,
+    pub output: u8,
+    pub output_elements: u8,
+    pub has_scale_per_row: u8,
+    pub is_e5m2: u8,
     pub batches: u32,
     pub is_by_rows: u32,
     pub is_staged: u32,

@@ -20,7 +20,7 @@ pub struct Tile {
     pub instruction: Instruction,
     pub rows: usize,
     pub cols: usize,
-    /// The bytes of a row of A that one step takes.
+    /// The bytes of a row of A that one step takes, in shared memory. FP8 is 16 bits wide there.
     pub step_bytes: usize,
     /// Steps held in shared memory. Several need asynchronous copies.
     pub stages: usize,
@@ -91,7 +91,7 @@ impl Tiles {
         let first_fit = |tiles: &[Tile]| tiles.iter().copied().find(fits);
         let small = first_fit(small).unwrap_or(portable(64, 128, 1));
         let listed = TABLE.iter().find(|(names, _)| names.contains(&gpu.1));
-        let listed = listed.map(|&(_, tile)| tile).filter(|tile| dtype != DType::F32 && fits(tile));
+        let listed = listed.map(|&(_, tile)| tile).filter(|tile| dtype.size() == 2 && fits(tile));
         Self { large: listed.or_else(|| first_fit(large)).unwrap_or(small), small }
     }
 
@@ -126,6 +126,13 @@ fn candidates(
         vendor == Vendor::Amd && warp == 64 && matches!(number("gfx", 16), 0x90a | 0x940..0x1000);
     match dtype {
         DType::F32 if is_ampere => const { (&[portable(128, 64, 4)], &[portable(64, 128, 3)]) },
+        // FP8 is widened in registers. With one step in flight, the small tile's are long.
+        _ if dtype.is_fp8() && is_ampere => {
+            const { (&[Tile { threads: 256, ..mma(128, 128, 128, 1) }], &[mma(64, 64, 256, 1)]) }
+        }
+        _ if dtype.is_fp8() && is_cdna => {
+            const { (&[mfma(256, 128, 512)], &[Tile { step_bytes: 256, ..mfma(64, 64, 256) }]) }
+        }
         DType::F16 | DType::Bf16 if is_ampere => {
             const {
                 (

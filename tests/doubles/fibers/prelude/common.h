@@ -146,6 +146,7 @@ inline float fminf(float x, float y) { return __builtin_fminf(x, y); }
 inline float fmaxf(float x, float y) { return __builtin_fmaxf(x, y); }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
 inline float expf(float x) { return __builtin_expf(x); }
+inline float erfcf(float x) { return __builtin_erfcf(x); }
 inline float tanhf(float x) { return __builtin_tanhf(x); }
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
