@@ -4,7 +4,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::time::Duration;
 
-use symheap::{Collective, Error, Matmul, Op, Product, Signal, Team, Until, World};
+use symheap::{
+    Activation, Collective, Error, Matmul, Op, Product, Signal, Team, Until, WeightLayout, World,
+};
 
 use crate::model::Kind;
 use crate::support::{Ranks, assert_sums, board, process};
@@ -96,6 +98,7 @@ fn a_repeated_fused_op_allocates_nothing() {
     const MOST_ROWS: usize = LONGEST / 500 + 1;
     Ranks::new(SIZE).env("SYMHEAP_THREADS", 1).run(|world| {
         let (a, weights) = (vec![1.0_f32; SIZE * MOST_ROWS * K], [1.0; K * K]);
+        let packed = world.pack_weights(&weights, WeightLayout::new(K, K)).unwrap();
         let mut c = a.clone();
         for &algorithm in Matmul::ALGORITHMS {
             assert_allocates_nothing(&world, algorithm.name(), |len| {
@@ -106,6 +109,10 @@ fn a_repeated_fused_op_allocates_nothing() {
                 world.all_gather_matmul(&matmul, &a[shard], products, None).unwrap();
                 let product = &mut Product::new(&weights, &mut c[shard], K);
                 world.matmul_reduce_scatter(&matmul, &a[whole], product).unwrap();
+                let product = Product::new(&packed, &mut c[whole], K).bias(&weights[..K]);
+                let product = &mut product.activation(Activation::Silu);
+                world.matmul_all_reduce(&matmul, &a[whole], product).unwrap();
+                world.matmul_all_gather(&matmul, &a[shard], product).unwrap();
             });
         }
     });

@@ -50,14 +50,12 @@ impl Case {
             (Fusion::GatherFirst, Axis::K),
             (Fusion::AllGather, Axis::Columns),
         ][seed as usize % 6];
-        // A large one has several pieces, and too many sums for one exchange.
+        // A large one has several pieces, and as an all-reduce too many sums for one exchange.
         let (batches, is_large) = (random.usize(1..4), (seed / 6).is_multiple_of(4));
-        let [m, n] = match is_large {
-            true => [
-                random.usize(420..700) / batches,
-                random.usize(160..200) / size.ilog2().max(1) as usize,
-            ],
-            false => [random.usize(..12), random.usize(..70)],
+        let m = if is_large { random.usize(420..700) / batches } else { random.usize(..12) };
+        let n = match fusion {
+            Fusion::AllReduce if is_large => random.usize(160..200) / (size - 1).max(1),
+            _ => random.usize(..if is_large { 20 } else { 70 }),
         };
         let mut depths =
             Vec::from_iter((0..size).map(|_| random.usize(..if is_large { 5 } else { 40 })));
@@ -174,9 +172,9 @@ impl Case {
                 layout,
             ),
         };
+        let layout = layout.stride(b.stride);
         // SAFETY: the array is alive.
-        let packed =
-            unsafe { team.pack_weights_raw(b.raw(), layout.stride(b.stride), Stream::DEFAULT) };
+        let packed = unsafe { team.pack_weights_raw(b.raw(), layout, Stream::DEFAULT) };
         let packed = packed.unwrap();
         let (mut input, mut weights) = (RawFactor::from(a.raw()), RawFactor::from(b.raw()));
         if is_packed {

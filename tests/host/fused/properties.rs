@@ -47,20 +47,19 @@ fn tree_sum(terms: &[Vec<f32>], index: usize) -> f32 {
     tree_sum(left, index) + tree_sum(right, index)
 }
 
-/// The output of rank `me`, before its activation and rounding.
-fn expected(case: &Case, me: usize) -> Vec<f32> {
+/// Those `rows` of the whole C as rank `me` makes them, before their activation and rounding.
+fn expected(case: &Case, me: usize, rows: &[usize]) -> Vec<f32> {
     let (ranks, n) = (0..case.depths.len(), case.n);
-    let rows = match case.fusion {
-        Fusion::ReduceScatter => case.rows_of(me),
-        _ => Vec::from_iter(0..case.batches * case.m),
-    };
-    let products = Vec::from_iter(ranks.clone().map(|rank| product(case, rank, &rows)));
+    let products = Vec::from_iter(ranks.clone().map(|rank| {
+        let is_used = case.fusion != Fusion::GatherFirst || rank == me;
+        product(case, rank, if is_used { rows } else { &[] })
+    }));
     let biases = Vec::from_iter(
         ranks.clone().map(|rank| Vec::from_iter((0..n).map(|col| case.bias(rank, col)))),
     );
     let shards = Vec::from_iter(ranks.map(|rank| case.shard(rank)));
     let element = |index: usize| {
-        let line = if case.axis == Axis::Rows { index / n % case.m } else { index % n };
+        let line = if case.axis == Axis::Rows { rows[index / n] % case.m } else { index % n };
         let maker = match case.fusion {
             Fusion::AllGather => shards.iter().position(|shard| shard.contains(&line)).unwrap(),
             _ => me,
@@ -87,16 +86,29 @@ fn is_right(case: &Case, bits: u32, sum: f32) -> bool {
     (found - exact).abs() <= rounding + f64::from(sum.abs()) * 2_f64.powi(-20)
 }
 
+/// Where all ranks have the same output, each checks its share of the rows.
+fn check_values(team: &Team, case: &Case, found: &[u32]) {
+    let (me, size) = (team.rank().index(), team.size());
+    let all = Vec::from_iter(0..case.batches * case.m);
+    let (rows, first, step) = match case.fusion {
+        Fusion::GatherFirst => (all, 0, 1),
+        Fusion::ReduceScatter => (case.rows_of(me), 0, 1),
+        Fusion::AllReduce | Fusion::AllGather => (all, me, size),
+    };
+    assert_eq!(found.len(), rows.len() * case.n);
+    let rows = Vec::from_iter(rows.into_iter().skip(first).step_by(step));
+    let found = found.chunks(case.n.max(1)).skip(first).step_by(step).flatten();
+    for (index, (&bits, sum)) in found.zip(expected(case, me, &rows)).enumerate() {
+        let (place, value) = ((rows[index / case.n], index % case.n), decode(case.dtypes[2], bits));
+        assert!(is_right(case, bits, sum), "{place:?} is {value}, from {sum}: {case:?}");
+    }
+}
+
 fn check_cases(team: &Team, first_seed: u64) {
     for seed in first_seed..first_seed + if is_long_run() { 240 } else { 24 } {
         let case = Case::draw(seed, team.size());
-        let (found, expected) =
-            (case.run(team, Algorithm::Pull, false), expected(&case, team.rank().index()));
-        assert_eq!(found.len(), expected.len());
-        for (index, (&bits, &sum)) in found.iter().zip(&expected).enumerate() {
-            let value = decode(case.dtypes[2], bits);
-            assert!(is_right(&case, bits, sum), "element {index} is {value}, from {sum}: {case:?}");
-        }
+        let found = case.run(team, Algorithm::Pull, false);
+        check_values(team, &case, &found);
         for (algorithm, is_packed) in
             [(Algorithm::Staged, false), (Algorithm::Pull, true), (Algorithm::Staged, true)]
         {
