@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use symheap::{Algorithm, Collective, Error, MemoryKind, Op, Rank, Stream, World};
+use symheap::{Algorithm, Collective, Error, Grid, MemoryKind, Op, Rank, RawSlice, Stream, World};
 use symheap_gpu::sys::HANDLE_DESCRIPTOR;
 
 use crate::far_windows::{Gap, registered, transfers};
@@ -161,4 +161,48 @@ fn a_get_that_times_out_names_its_target_and_the_late_answer_touches_nothing() {
 #[test]
 fn kernels_that_disagree_find_out_how() {
     Gap::Ibgda.run("nvidia", 3, |world| far::assert_disagreements_are_found(&world));
+}
+
+#[test]
+fn the_hosts_calls_do_not_pass_a_kernels_deferred_put_on_their_stream_or_after_a_fence() {
+    let source = r#"#include "symheap.h"
+        extern "C" __global__ void defer(symheap::Window<unsigned> words, unsigned value) {
+            words.put_deferred(symheap::Thread{}, 1, 0, &value, 1);
+        }"#;
+    Gap::Ibgda.run("nvidia", 2, |world| {
+        let (gpu, words) = (world.gpu().unwrap(), world.window::<u32>(1).unwrap());
+        let kernel = gpu.compile(source).unwrap().kernel("defer").unwrap();
+        for value in (1..3_u32).filter(|_| world.rank() == 0) {
+            let (argument, mut found) = (words.kernel_argument().unwrap(), [0_u32]);
+            // SAFETY: those are its parameters, and the gets wait.
+            unsafe {
+                kernel.launch(Grid::new(1, 1), &[&argument, &value], Stream::DEFAULT).unwrap();
+                if value == 1 {
+                    let target = RawSlice::new(found.as_mut_ptr().cast(), 1, symheap::DType::U32);
+                    words.get_raw(1, 0, target, Stream::DEFAULT).unwrap();
+                } else {
+                    gpu.driver().synchronize(symheap_gpu::Stream(0)).unwrap();
+                    world.fence().unwrap();
+                    words.get(1, 0, &mut found).unwrap();
+                }
+            }
+            assert_eq!(found, [value]);
+        }
+        meet(&world);
+    });
+}
+
+#[test]
+fn a_raw_put_to_a_rank_that_has_exited_fails() {
+    Gap::Ibgda.ranks("nvidia", 2).env("DOUBLES_LEAKS", "allow").env("DOUBLES_NIC_TIMEOUT", 1000).run(|world| {
+        let (window, data) = (world.window::<u32>(1).unwrap(), filled(&world, 1, 5_u32));
+        meet(&world);
+        if world.rank() == 1 {
+            std::process::exit(0);
+        }
+        // SAFETY: both outlive the wait.
+        let put = || unsafe { window.put_raw(1, 0, raw(&data), Stream::DEFAULT) };
+        board::poll_until("the failure", || put().and(world.synchronize(Stream::DEFAULT)).is_err());
+        assert_mentions(&world.status().unwrap_err(), &["rank 1"]);
+    });
 }

@@ -53,7 +53,8 @@ impl Umem {
             addr: std::ptr::null_mut(),
             size: span.bytes,
             access: IBV_ACCESS_LOCAL_WRITE,
-            pgsz_bitmap: !(PAGE as u64 - 1),
+            // Linux wants what a umem holds to be aligned to the largest page that it may choose.
+            pgsz_bitmap: PAGE as u64,
             comp_mask: sys::MLX5DV_UMEM_MASK_DMABUF,
             dmabuf_fd: buffer.as_raw_fd(),
         };

@@ -121,10 +121,12 @@ SYMHEAP_INLINE bool put(Scope scope, const TeamView &team, Remote to, const char
                 signal(pen, team.state, to.member, then.word, then.value, then.update == Update::ADD);
             }
         };
-        Awaits awaits = is_in_place   ? Awaits::COMPLETION
+                // A signal to a near member has taken effect on return, as it has with any link.
+        bool is_awaited = is_in_place || (signals && !team.state->is_far(to.member));
+        Awaits awaits = is_awaited    ? Awaits::COMPLETION
                         : is_deferred ? Awaits::COMPANY
                                       : Awaits::NOTHING;
-        u32 all = slots + (signals ? slots_of_signal(team.state) : 0);
+u32 all = slots + (signals ? slots_of_signal(team.state) : 0);
         is_well = carry(scope, team, to.member, queue, all, awaits, fill, [](u64) {});
         to.address += piece, from += piece, bytes -= piece;
         then.update = signals ? Update::NONE : then.update;
@@ -189,6 +191,9 @@ SYMHEAP_INLINE u64 update(const TeamView &team, u32 member, Keyed word, u32 byte
             flush_answer(pen, team.state, member);
         } else {
             pen.nops(is_long);
+        }
+        // The answer may come before the word is written, and a store to a near one would be as fast.
+        if (!is_unordered && team.state->is_far(member)) {
             queue.needs_no_flush(first, slots);
         }
     };

@@ -22,7 +22,7 @@ impl Lanes {
     ///
     /// A NIC's atomics may not be atomic against the CPU's. Then those of mapped ranks, and the
     /// owner's, take the link too. They are complete on return, since no link could keep them in
-    /// order with the stores that follow.
+    /// order with the stores that follow. That wait ends early if `check` fails.
     ///
     /// # Safety
     /// As for [`Self::post`].
@@ -32,6 +32,7 @@ impl Lanes {
         peer: Rank,
         request: Request,
         timeout: Duration,
+        check: &dyn Fn() -> Result<()>,
     ) -> Result<Option<Ticket>> {
         let is_mapped_atomic = matches!(request, Request::Atomic { .. }) && self.is_mapped(peer);
         let Some(link) = self.link().filter(|link| is_mapped_atomic && link.has_own_atomics())
@@ -44,10 +45,9 @@ impl Lanes {
         // SAFETY: we return only once the request has completed, or the peer is down or cut.
         let ticket = unsafe { link.post(peer, request) }.map_err(|it| self.blame(peer, it))?;
         while !self.is_complete(peer, ticket)? {
-            if deadline.has_passed() {
-                self.recall(peer, ticket);
-                return Err(deadline.error(self.rank(), "an atomic", vec![peer]));
-            }
+            let is_late = deadline.has_passed();
+            let late = is_late.then(|| deadline.error(self.rank(), "an atomic", vec![peer]));
+            check().and(late.map_or(Ok(()), Err)).inspect_err(|_| self.recall(peer, ticket))?;
             link.progress(if spin.has_passed() { NAP } else { Duration::ZERO });
         }
         Ok(None)

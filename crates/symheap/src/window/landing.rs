@@ -33,6 +33,7 @@ impl Team {
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         self.status()?;
         let Some(device) = self.device_if_any() else { return Ok(()) };
+        device.fence_kernels(self.timeout())?;
         self.group().peers().filter(|&member| device.is_far(member)).try_for_each(|member| {
             let (lanes, peer) = (device.lanes(), self.group().rank_of(member));
             let ticket = lanes.publish(peer).or(lanes.last_ticket(peer));
@@ -80,7 +81,7 @@ impl Team {
         let posted = unsafe {
             match self.group().layout().all_mapped {
                 true => lanes.post(peer, request, self.timeout()),
-                false => lanes.post_contended(peer, request, self.timeout()),
+                false => lanes.post_contended(peer, request, self.timeout(), &|| self.status()),
             }
         };
         match posted {

@@ -28,12 +28,16 @@ impl DeviceTeam {
         self.wake_proxy();
     }
 
+    /// Keeps the porter from passing the operations of kernels that have ended. Only those that went
+    /// to the NIC take another way than it does.
+    pub fn fence_kernels(&self, timeout: Duration) -> Result<()> {
+        self.nic().map_or(Ok(()), |nic| nic.quiet(self, Some(timeout)))
+    }
+
     /// Waits until the one-sided operations that kernels have made so far have taken effect. If
     /// they cannot, the team fails, and they touch this rank's memory no more.
     pub fn land(&self, timeout: Duration) -> Result<()> {
-        if let Some(nic) = self.nic() {
-            return nic.quiet(self, Some(timeout));
-        }
+        self.fence_kernels(timeout)?;
         let Some(rings) = self.rings_with_windows() else { return Ok(()) };
         let mark = lock(&rings.accesses).mark();
         let awaited = || {

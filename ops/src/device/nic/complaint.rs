@@ -14,19 +14,15 @@ impl TeamNic {
     /// Fails the team over a queue that has broken, unless its member has gone. It never calls the
     /// driver.
     pub(crate) fn hear_complaints(&self, team: &DeviceTeam) {
-        let status = team.status();
-        for member in 0..team.group.size() {
+                let (status, mut first_heard) = (team.status(), lock(&self.first_complaints));
+        for (member, first_heard) in first_heard.iter_mut().enumerate() {
             let complaint = status.complaints[member].load(Relaxed);
             if complaint == 0 {
                 continue;
             }
             if status.is_gone[member].load(Relaxed) != Absence::Present as u32 {
                 status.is_gone[member].store(Absence::Ended as u32, Relaxed);
-                // A later one gets its own time for news.
-                status.complaints[member].store(0, Relaxed);
-                *lock(&self.first_complaint) = None;
-            } else if lock(&self.first_complaint).get_or_insert_with(Instant::now).elapsed()
-                > LINK_LAG
+            } else if first_heard.get_or_insert_with(Instant::now).elapsed() > LINK_LAG
                 && team.group.failure().is_none()
             {
                 team.fail(team.blame()(explain(team.group.rank_of(member), complaint)));

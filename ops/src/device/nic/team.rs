@@ -76,7 +76,7 @@ impl Wiring {
             scratch: cards.iter().map(|card| card[0]).collect(),
             stream: accelerator.gpu.stream().map_err(|fault| fault.on(rank))?,
             lent_timeout: AtomicU64::new(0),
-            first_complaint: Mutex::default(),
+            first_complaints: Mutex::new(vec![None; cards.len()]),
             driven,
             queues,
             states,
@@ -95,7 +95,8 @@ pub struct TeamNic {
     pub(super) stream: OwnedStream,
     /// In milliseconds, that of the last view that a user's kernel was given. 0 if there was none.
     pub(super) lent_timeout: AtomicU64,
-    pub(super) first_complaint: Mutex<Option<Instant>>,
+    /// When the host first heard of an error on each member's queues.
+    pub(super) first_complaints: Mutex<Vec<Option<Instant>>>,
 }
 
 impl TeamNic {

@@ -47,7 +47,10 @@ impl DeviceWindow {
         (key, local_kind): (Remote, MemoryKind),
     ) -> Result<Ticket> {
         let Transfer { is_get, member, offset, pitch: remote_pitch, local, signal, .. } = *transfer;
-        errand.stream.map_or(Ok(()), |stream| self.team.synchronize(stream, errand.timeout))?;
+        if let Some(stream) = errand.stream {
+            self.team.synchronize(stream, errand.timeout)?;
+            self.team.fence_kernels(errand.timeout)?;
+        }
         let Area { address: local, row_bytes, rows, pitch: local_pitch } = local;
         let remote = key.plus(offset);
         let load =

@@ -75,6 +75,19 @@ impl DeviceWindow {
         unsafe { self.launch_by_nic(nic, 1, self.signal_job(errand, member, Some(signal)), stream) }
     }
 
+        /// Waits until what the porter has put to a far member, up to `ticket`, is there for a NIC too.
+    pub(super) fn await_porter(&self, errand: Errand, member: usize, ticket: Option<Ticket>) -> Result<()> {
+        let (group, lanes) = (&self.team.group, self.team.lanes());
+        let (peer, Errand { operation, timeout, .. }) = (group.rank_of(member), errand);
+        let Some(ticket) = lanes.publish(peer).or(ticket) else { return Ok(()) };
+        let wait = Wait { operation, awaited: Awaited::Link(member), timeout };
+        group.wait(wait, || lanes.is_complete(peer, ticket)).map_err(|error| {
+            let error = group.fail(error);
+            lanes.recall(peer, ticket);
+            error
+        })
+    }
+
     /// Waits for the porter's put with `ticket`, and then for a signal.
     ///
     /// # Safety
@@ -85,22 +98,14 @@ impl DeviceWindow {
         (member, signal): (usize, Signal),
         ticket: Ticket,
     ) -> Result<()> {
-        let (group, lanes) = (&self.team.group, self.team.lanes());
-        let (peer, Errand { operation, timeout, .. }) = (group.rank_of(member), errand);
-        let ticket = lanes.publish(peer).unwrap_or(ticket);
-        let wait = Wait { operation, awaited: Awaited::Link(member), timeout };
-        group.wait(wait, || lanes.is_complete(peer, ticket)).map_err(|error| {
-            let error = group.fail(error);
-            lanes.recall(peer, ticket);
-            error
-        })?;
+        self.await_porter(errand, member, Some(ticket))?;
         // SAFETY: it has run when this returns.
         let queue = |stream| unsafe { self.signal_by_nic((nic, errand), (member, signal), stream) };
         self.carry_out(errand, |stream, _| queue(stream))?;
-        self.team.check_for_cause(timeout)
+        self.team.check_for_cause(errand.timeout)
     }
 
-    fn signal_job(&self, errand: Errand, member: usize, signal: Option<Signal>) -> NicTransfer {
+fn signal_job(&self, errand: Errand, member: usize, signal: Option<Signal>) -> NicTransfer {
         let Signal { keyed, value, .. } = signal.unwrap_or_default();
         let update = signal.map_or(far::NONE, |it| if it.adds { far::ADD } else { far::SET });
         NicTransfer {
