@@ -4,6 +4,7 @@
 
 pub mod check;
 
+mod activation;
 mod bench;
 mod conformance;
 mod doctor;

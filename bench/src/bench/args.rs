@@ -2,11 +2,13 @@
 
 use std::iter::successors;
 
-use symheap::{Algorithm, DType, Op};
+use serde_json::Value;
+use symheap::{Activation, Algorithm, DType, Op};
 use symheap_core::{named_enum, parse_bytes};
 
 use super::operation::Operation;
-use super::shape::Shape;
+use super::routing::Routing;
+use super::shape::{MOST_ELEMENTS, Shape};
 use crate::ranks::Ranks;
 use crate::stop::Stop;
 
@@ -17,6 +19,8 @@ const SHAPES: [Shape; 3] = [
     Shape { m: 128, n: 1536, k: 768 },
     Shape { m: 2048, n: 1024, k: 2048 },
 ];
+const ROUTING: Routing = Routing { tokens: 128, hidden: 7168, top_k: 8, experts: 64 };
+const NORM_TOKENS: [usize; 3] = [1, 128, 1024];
 
 const AFTER_HELP: &str = "\
 Operations:
@@ -26,6 +30,8 @@ Operations:
   put-burst                                                     a kernel's 1,024 puts of up to 1K each
   copy                                                          a put by memcpy or the GPU's copy
   all-gather-matmul, matmul-reduce-scatter                      beside the unfused pair
+  matmul-all-reduce, matmul-all-gather, all-reduce-rms-norm     likewise
+  dispatch-combine                                              tokens to their experts and back
 
 A size is the bytes of the full, larger buffer, rounded down to whole elements for each rank; K, M
 and G are powers of 1024. A time is the median of 7 batches, each the slowest rank's mean per call.
@@ -36,12 +42,21 @@ Examples:
   symheap bench all-reduce -n 4
   symheap bench all-gather reduce-scatter -b 1K -e 16M -f 4 --dtype bf16 --csv
   symheap bench all-gather-matmul --shape 512x1536x768 --algorithm staged
+  symheap bench matmul-all-reduce --shape 8x4096x2048 --dtype bf16 --packed
+  symheap bench dispatch-combine --dtype bf16 --tokens 16,128 --top-k 2 --experts 8
   symheap run -n 8 --bind symheap bench all-reduce --sizes 8,4M --json";
 
 named_enum! {
     pub enum Buffers as "the kind of buffers" {
         Heap = "heap",
         User = "user",
+    }
+}
+
+named_enum! {
+    pub enum Gathered as "the axis" {
+        Rows = "rows",
+        Columns = "columns",
     }
 }
 
@@ -76,6 +91,38 @@ pub struct Args {
     #[arg(long = "shape", value_name = "MxNxK", value_delimiter = ',')]
     shapes: Vec<Shape>,
 
+    /// Pack a matmul's weights once, before it is timed
+    #[arg(long)]
+    pub packed: bool,
+
+    /// f8e4m3 or f8e5m2, for a matmul's A and B or for dispatched tokens; --dtype is the output's
+    #[arg(long, value_name = "TYPE", value_parser = parse_fp8)]
+    pub fp8: Option<DType>,
+
+    /// What a fused matmul applies to its output: gelu, gelu-tanh or silu
+    #[arg(long, value_name = "NAME")]
+    pub activation: Option<Activation>,
+
+    /// What each rank has of a matmul-all-gather's output: rows or columns [default: rows]
+    #[arg(long, value_name = "NAME")]
+    pub axis: Option<Gathered>,
+
+    /// The tokens on each rank [default: 128; for all-reduce-rms-norm 1,128,1024]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = parse_side)]
+    tokens: Vec<usize>,
+
+    /// The elements of a token [default: 7168]
+    #[arg(long, value_name = "N", value_parser = parse_side)]
+    hidden: Option<usize>,
+
+    /// The experts that each token goes to [default: 8]
+    #[arg(long, value_name = "K", value_parser = parse_side)]
+    top_k: Option<usize>,
+
+    /// The experts of all ranks together [default: 64]
+    #[arg(long, value_name = "N", value_parser = parse_side)]
+    experts: Option<usize>,
+
     /// f64, f32, f16, bf16, i8, u8, i16, u16, i32, u32, i64 or u64
     #[arg(long, value_name = "TYPE", default_value = "f32")]
     pub dtype: DType,
@@ -106,12 +153,25 @@ pub struct Args {
     pub csv: bool,
 }
 
+/// A flag's name, which operations take it, and its value if it was given.
+type Setting = (&'static str, fn(Operation) -> bool, Option<Value>);
+
 fn parse_size(text: &str) -> Result<usize, String> {
     const LARGEST: usize = 1 << 40;
     match parse_bytes("a size", text).map_err(|error| error.to_string())? {
         bytes @ ..=LARGEST => Ok(bytes),
         _ => Err("use a size of at most 1T".to_owned()),
     }
+}
+
+fn parse_fp8(text: &str) -> Result<DType, &'static str> {
+    text.parse().ok().filter(|dtype: &DType| dtype.is_fp8()).ok_or("use f8e4m3 or f8e5m2")
+}
+
+fn parse_side(text: &str) -> Result<usize, String> {
+    const LONGEST: usize = 1 << 20;
+    let side = at_least(1, text).ok().filter(|&side| side <= LONGEST);
+    side.ok_or_else(|| format!("use a whole number from 1 to {LONGEST}"))
 }
 
 fn at_least(least: usize, text: &str) -> Result<usize, String> {
@@ -136,6 +196,45 @@ impl Args {
         if self.shapes.is_empty() { &SHAPES } else { &self.shapes }
     }
 
+    pub fn tokens(&self, operation: Operation) -> &[usize] {
+        match (&self.tokens[..], operation) {
+            ([], Operation::DispatchCombine) => &[ROUTING.tokens],
+            ([], _) => &NORM_TOKENS,
+            (tokens, _) => tokens,
+        }
+    }
+
+    pub fn hidden(&self) -> usize {
+        self.hidden.unwrap_or(ROUTING.hidden)
+    }
+
+    pub fn routing(&self, tokens: usize) -> Routing {
+        let (top_k, experts) = (self.top_k, self.experts.unwrap_or(ROUTING.experts));
+        Routing { tokens, hidden: self.hidden(), top_k: top_k.unwrap_or(ROUTING.top_k), experts }
+    }
+
+    /// The type of a matmul's A and B.
+    pub fn factor_dtype(&self) -> DType {
+        self.fp8.unwrap_or(self.dtype)
+    }
+
+    /// The flags that were given and that change `operation`, as keys and values of its rows.
+    pub fn options(&self, operation: Operation) -> Vec<(&'static str, Value)> {
+        let applies =
+            |(key, takers, value): Setting| Some((key, value.filter(|_| takers(operation))?));
+        self.settings().into_iter().filter_map(applies).collect()
+    }
+
+    fn settings(&self) -> [Setting; 4] {
+        let takes_fp8 = |it: Operation| it.is_matmul() || it == Operation::DispatchCombine;
+        [
+            ("packed", Operation::is_matmul, self.packed.then_some(true.into())),
+            ("fp8", takes_fp8, self.fp8.map(|it| it.name().into())),
+            ("activation", Operation::is_matmul, self.activation.map(|it| it.name().into())),
+            ("axis", |it| it == Operation::MatmulAllGather, self.axis.map(|it| it.name().into())),
+        ]
+    }
+
     /// The first size, the last and the factor.
     fn sweep(&self) -> Option<(usize, usize, usize)> {
         self.min_bytes.or(self.max_bytes).or(self.factor)?;
@@ -156,6 +255,20 @@ impl Args {
         let Self { op, dtype, .. } = self;
         let any = |is_so: fn(Operation) -> bool| self.operations.iter().copied().any(is_so);
         let has_sizes = self.sweep().is_some() || !self.sizes.is_empty();
+        let routes = |it| it == Operation::DispatchCombine;
+        let shapes: [Setting; 4] = [
+            ("tokens", Operation::has_tokens, self.tokens.first().map(|&it| it.into())),
+            ("hidden", Operation::has_tokens, self.hidden.map(Into::into)),
+            ("top-k", routes, self.top_k.map(Into::into)),
+            ("experts", routes, self.experts.map(Into::into)),
+        ];
+        for (flag, takers, value) in self.settings().into_iter().chain(shapes) {
+            if value.is_some() && !any(takers) {
+                let takers = Operation::ALL.iter().filter(|&&it| takers(it)).map(|it| it.name());
+                let names = Vec::from_iter(takers).join(", ");
+                return Err(format!("--{flag} is for {names}: leave it out"));
+            }
+        }
         Err(match self.sweep() {
             Some((0, ..)) => "a sweep cannot grow from 0: use -b 1 or more".to_owned(),
             Some((first, last, _)) if first > last => {
@@ -174,6 +287,12 @@ impl Args {
             _ if has_sizes && any(Operation::is_matmul) && !any(Operation::is_sized) => {
                 "a matmul has no size in bytes: use --shape MxNxK".to_owned()
             }
+            _ if has_sizes && any(Operation::has_tokens) && !any(Operation::is_sized) => {
+                "tokens have no size in bytes: use --tokens and --hidden".to_owned()
+            }
+            _ if self.fp8.is_some() && self.algorithm == Some(Algorithm::CopyEngine) => {
+                "the copy-engine algorithm has no FP8: use --algorithm pull or staged".to_owned()
+            }
             _ => return Ok(()),
         })
     }
@@ -181,6 +300,10 @@ impl Args {
     fn validate_for(&self, operation: Operation, ranks: usize) -> Result<(), String> {
         let (dtype, offered) = (self.dtype, operation.algorithms());
         let least = dtype.size() * if operation.is_sharded() { ranks } else { 1 };
+        let most_tokens = self.tokens(operation).iter().copied().max().unwrap_or(0);
+        let Routing { hidden, top_k, experts, .. } = self.routing(most_tokens);
+        let is_routed = operation == Operation::DispatchCombine;
+        let elements = most_tokens * hidden * if is_routed { top_k } else { 1 };
         Err(match self.algorithm {
             Some(_) if offered.is_empty() => {
                 format!("{operation} has no choice of algorithm: leave --algorithm out")
@@ -205,7 +328,13 @@ impl Args {
             _ if operation.is_pairwise() && ranks < 2 => {
                 format!("{operation} runs between two ranks, and there is one: use -n 2")
             }
-            _ if operation.is_matmul()
+            _ if is_routed && top_k > experts => {
+                format!("a token cannot go to {top_k} of {experts} experts: lower --top-k")
+            }
+            _ if operation.has_tokens() && elements > MOST_ELEMENTS => {
+                format!("{operation} would move {elements} elements: use at most {MOST_ELEMENTS}")
+            }
+            _ if operation.is_fused()
                 && !matches!(dtype, DType::F32 | DType::F16 | DType::Bf16) =>
             {
                 format!("{operation} has no {dtype}: use --dtype f32, f16 or bf16")

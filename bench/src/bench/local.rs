@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use symheap::{Matmul, Product, Team};
+use symheap::{Matmul, Team};
 use symheap_gpu::{Blas, Gemm, Strided};
 
-use super::memory::Array;
-use super::number::Number;
+use super::args::Args;
+use super::operands::Operands;
 use super::queue::Queue;
 use super::shape::Shape;
+use super::tensor::Tensor;
 use crate::output::note;
 use crate::stop::Stop;
 
@@ -19,9 +20,10 @@ pub enum LocalMatmul {
 }
 
 impl LocalMatmul {
-    pub fn new(queue: &Queue) -> Result<Self, Stop> {
+    pub fn new(queue: &Queue, args: &Args) -> Result<Self, Stop> {
         let (world, me) = (queue.world, queue.world.rank());
-        match world.gpu().map(|gpu| gpu.driver().blas()) {
+        // The drivers call no BLAS in FP8.
+        match world.gpu().filter(|_| args.fp8.is_none()).map(|gpu| gpu.driver().blas()) {
             Some(Ok(blas)) => return Ok(Self::Blas(blas)),
             Some(Err(fault)) if me == 0 => {
                 note(format!("the unfused and local times use symheap's own matmul: {fault}"));
@@ -31,17 +33,20 @@ impl LocalMatmul {
         world.subset([me]).map(Self::Own).map_err(Stop::local)
     }
 
-    /// Queues `c = a × b`.
+    /// Queues `c = a × weights`.
     ///
     /// # Safety
-    /// The arrays differ, and nothing else uses them until it has run.
-    pub unsafe fn multiply<T: Number>(
+    /// The tensors differ, and nothing else uses them until it has run.
+    pub unsafe fn multiply(
         &self,
-        Shape { m, n, k }: Shape,
-        [a, b, c]: [&Array<T>; 3],
+        a: &Tensor,
+        operands: &Operands,
+        c: &Tensor,
         queue: &Queue,
     ) -> Result<(), Stop> {
-        let (input, product) = (a.raw(m * k), Product::new(b.raw(k * n), c.raw(m * n), n));
+        let Shape { m, n, k } = operands.shape;
+        let (input, product) =
+            (operands.input(a.first(m * k)), operands.product(c.first(m * n), n));
         let queued = match self {
             // SAFETY: passed on to the caller.
             Self::Own(alone) => unsafe {
@@ -49,12 +54,12 @@ impl LocalMatmul {
                 alone.all_gather_matmul_raw(&matmul, input, &[product], None, queue.stream())
             },
             Self::Blas(blas) => {
-                let [a, b, c] = [(a, k), (b, n), (c, n)]
-                    .map(|(array, stride)| Strided { address: array.as_ptr() as usize, stride });
-                let (dtype, c_dtype, b_transposed) = (T::DTYPE, T::DTYPE, false);
+                let (dtype, c_dtype, b_transposed) = (a.dtype, c.dtype, false);
+                let [a, b, c] = [(a, k), (&operands.weights, n), (c, n)]
+                    .map(|(tensor, stride)| Strided { address: tensor.address(), stride });
                 let gemm =
                     Gemm { m, n, k, dtype, a, b, b_transposed, c, c_dtype, accumulate: false };
-                // SAFETY: `raw` has checked the lengths; the rest is the caller's promise.
+                // SAFETY: `first` has checked the lengths; the rest is the caller's promise.
                 let queued = unsafe { blas.multiply(&gemm, queue.vendor_stream()) };
                 queued.map_err(|fault| fault.on(queue.world.rank()))
             }

@@ -1,16 +1,20 @@
-//! Times and checks a fused op, the unfused pair that it replaces, and the local product alone.
+//! Times and checks a fused matmul, the unfused pair that it replaces, and the local product alone.
+//!
+//! All three share one set of buffers, so that they have the same memory to go through. The
+//! unfused pair is spared what would take it a third pass: the activation, and interleaving
+//! gathered columns.
 
-use std::ops::Range;
+use symheap::{Axis, Collective, Matmul, Op, Product, RawFactor, RawSlice};
 
-use symheap::{Collective, Matmul, Op, Product};
-
-use super::args::Buffers;
+use super::args::{Buffers, Gathered};
 use super::factors::Factors;
 use super::local::LocalMatmul;
-use super::memory::Array;
-use super::number::Number;
+use super::operands::Operands;
+use super::operation::Operation;
 use super::shape::Shape;
+use super::tensor::{Tensor, round, spacing};
 use super::{Bench, Measured};
+use crate::activation::{self, activate};
 use crate::stop::{Stop, together};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,135 +27,152 @@ enum Variant {
 /// The unfused all-gather comes before the local product, which needs its result.
 const VARIANTS: [Variant; 3] = [Variant::Fused, Variant::Unfused, Variant::Local];
 
-/// What both fused ops need besides their buffers.
-struct Setup {
-    fused: Matmul,
-    local: LocalMatmul,
-    /// The rows of each rank.
-    shards: Vec<usize>,
-    own_rows: Range<usize>,
-}
-
-impl Setup {
-    /// The elements of each rank's shard, if they differ.
-    fn uneven_counts(&self, row_len: usize) -> Option<Vec<usize>> {
-        let is_even = self.shards.first() == self.shards.last();
-        (!is_even).then(|| self.shards.iter().map(|rows| rows * row_len).collect())
+impl Bench<'_> {
+    pub(super) fn matmul(&self, shape: Shape) -> Result<Measured, Stop> {
+        let local = &together(self.world, LocalMatmul::new(self.queue, self.args))?;
+        match self.operation {
+            Operation::AllGatherMatmul => self.gather_then_multiply(shape, local),
+            _ => self.multiply_then_share(shape, local),
+        }
     }
-}
 
-/// All variants share one set of buffers, so that they have the same memory to go through.
-impl<'a> Bench<'a> {
-    pub(super) fn all_gather_matmul<T: Number>(&self, shape: Shape) -> Result<Measured, Stop> {
+    fn gather_then_multiply(&self, shape: Shape, local: &LocalMatmul) -> Result<Measured, Stop> {
         let (Self { world, args, queue, .. }, Shape { m, n, k }) = (*self, shape);
-        let (setup, stream) = (self.setup(shape)?, queue.stream());
+        let (own_rows, stream) = (world.shard(m, world.rank()), queue.stream());
         let factors = Factors::new(shape, 0, world.rank().index());
-        let counts = setup.uneven_counts(k);
+        let counts = self.uneven_counts(m, k);
         let all_gather =
             counts.as_deref().map_or(Collective::all_gather(), Collective::all_gather_uneven);
 
         // Every rank allocates as many rows as the first has, and some use one less.
-        let own_a = |row, l| factors.a((setup.own_rows.start + row) % m, l);
-        let shard = self.matrix::<T>(args.buffers, (setup.shards[0], k), own_a)?;
-        let gathered = Array::new(world, args.buffers, m * k)?;
-        let weights = self.matrix(Buffers::User, (k, n), |l, column| factors.b(l, column))?;
-        let output = Array::new(world, Buffers::User, m * n)?;
+        let shard =
+            Tensor::new(world, args.buffers, args.factor_dtype(), world.shard(m, 0).len() * k)?
+                .with(&|index| factors.a((own_rows.start + index / k) % m, index % k) as f64)?;
+        let gathered = Tensor::new(world, args.buffers, args.factor_dtype(), m * k)?;
+        let operands = Operands::new(self, shape, &factors)?;
+        let output = Tensor::new(world, Buffers::User, args.dtype, m * n)?;
 
-        let input = shard.raw(setup.own_rows.len() * k);
-        let products = [Product::new(weights.raw(k * n), output.raw(m * n), n)];
-        // SAFETY: the arrays outlive `compare`, which waits for each call that it makes.
+        let (matmul, shard) = (self.describe(m, k), shard.first(own_rows.len() * k));
+        let (input, products) = (operands.input(shard), [self.product(&operands, output.raw(), n)]);
+        // SAFETY: the tensors outlive `compare`, which waits for each call that it makes.
         let call = |variant| unsafe {
             if variant == Variant::Fused {
-                let fused = &setup.fused;
-                return Ok(world.all_gather_matmul_raw(fused, input, &products, None, stream)?);
+                return Ok(world.all_gather_matmul_raw(&matmul, input, &products, None, stream)?);
             } else if variant == Variant::Unfused {
-                world.run_raw(&all_gather, input, gathered.raw(m * k), stream)?;
+                world.run_raw(&all_gather, shard, gathered.raw(), stream)?;
             }
-            setup.local.multiply(shape, [&gathered, &weights, &output], queue)
+            local.multiply(&gathered, &operands, &output, queue)
         };
         self.compare(&call, &|_| (&output, m * n), &|_, index| {
-            T::from_integer(factors.product(index / n, index % n).into())
+            let (row, column) = (index / n, index % n);
+            factors.product(row, column) as f64 * operands.scale(row, column)
         })
     }
 
-    pub(super) fn matmul_reduce_scatter<T: Number>(&self, shape: Shape) -> Result<Measured, Stop> {
-        let (Self { world, args, queue, .. }, Shape { m, n, k }) = (*self, shape);
-        let (setup, stream) = (self.setup(shape)?, queue.stream());
-        let all: Vec<_> = (0..world.size()).map(|rank| Factors::new(shape, rank, rank)).collect();
-        let own = &all[world.rank().index()];
-        let reduce_scatter = match setup.uneven_counts(n) {
-            Some(counts) => Collective::reduce_scatter_uneven(Op::Sum, &counts),
-            None => Collective::reduce_scatter(Op::Sum),
+    fn multiply_then_share(&self, shape: Shape, local: &LocalMatmul) -> Result<Measured, Stop> {
+        let (Self { world, args, queue, operation, .. }, Shape { m, n, k }) = (*self, shape);
+        let (me, size, stream) = (world.rank().index(), world.size(), queue.stream());
+        let all: Vec<_> = (0..size).map(|rank| Factors::new(shape, rank, rank)).collect();
+        let own_rows = world.shard(m, me);
+        // The plain collective, the fused op, and the rows and columns of this rank's output.
+        let (collective, matmul, rows, columns) = match (operation, args.axis) {
+            (Operation::MatmulReduceScatter, _) => {
+                let reduce_scatter = match self.uneven_counts(m, n) {
+                    Some(counts) => Collective::reduce_scatter_uneven(Op::Sum, &counts),
+                    None => Collective::reduce_scatter(Op::Sum),
+                };
+                (reduce_scatter, self.describe(m, k), own_rows.clone(), n)
+            }
+            (Operation::MatmulAllReduce, _) => {
+                (Collective::all_reduce(Op::Sum), self.describe(m, k), 0..m, n)
+            }
+            (_, Some(Gathered::Columns)) => {
+                (Collective::all_gather(), self.describe(m, k).axis(Axis::Columns), 0..m, size * n)
+            }
+            _ => (Collective::all_gather(), self.describe(size * m, k), 0..size * m, n),
         };
 
-        let input = self.matrix::<T>(args.buffers, (m, k), |row, l| own.a(row, l))?;
-        let weights = self.matrix(Buffers::User, (k, n), |l, column| own.b(l, column))?;
-        let partial = Array::new(world, args.buffers, m * n)?;
-        let output = Array::new(world, Buffers::User, setup.shards[0] * n)?;
+        let own_a = Tensor::new(world, args.buffers, args.factor_dtype(), m * k)?
+            .with(&|index| all[me].a(index / k, index % k) as f64)?;
+        let operands = Operands::new(self, shape, &all[me])?;
+        let partial = Tensor::new(world, args.buffers, args.dtype, m * n)?;
+        let len = rows.len() * columns;
+        let output = match operation {
+            Operation::MatmulReduceScatter => {
+                Tensor::new(world, Buffers::User, args.dtype, world.shard(m, 0).len() * n)
+            }
+            _ => Tensor::new(world, args.buffers, args.dtype, len),
+        }?;
 
-        let own_len = setup.own_rows.len() * n;
-        let product = Product::new(weights.raw(k * n), output.raw(own_len), n);
-        // SAFETY: the arrays outlive `compare`, which waits for each call that it makes.
+        let input = operands.input(own_a.raw());
+        let product = &self.product(&operands, output.first(len), columns);
+        // SAFETY: the tensors outlive `compare`, which waits for each call that it makes.
         let call = |variant| unsafe {
             if variant == Variant::Fused {
-                let input = input.raw(m * k);
-                return Ok(world.matmul_reduce_scatter_raw(
-                    &setup.fused,
-                    input,
-                    &product,
-                    stream,
-                )?);
+                return Ok(match operation {
+                    Operation::MatmulReduceScatter => {
+                        world.matmul_reduce_scatter_raw(&matmul, input, product, stream)
+                    }
+                    Operation::MatmulAllReduce => {
+                        world.matmul_all_reduce_raw(&matmul, input, product, stream)
+                    }
+                    _ => world.matmul_all_gather_raw(&matmul, input, product, stream),
+                }?);
             }
-            setup.local.multiply(shape, [&input, &weights, &partial], queue)?;
+            local.multiply(&own_a, &operands, &partial, queue)?;
             if variant == Variant::Unfused {
-                world.run_raw(&reduce_scatter, partial.raw(m * n), product.output, stream)?;
+                world.run_raw(&collective, partial.raw(), product.output, stream)?;
             }
             Ok(())
         };
         let result = |variant| match variant {
             Variant::Local => (&partial, m * n),
-            _ => (&output, own_len),
+            _ => (&output, len),
+        };
+        let term = |rank: usize, row, column| {
+            all[rank].product(row, column) as f64 * operands.scale(row, column)
         };
         self.compare(&call, &result, &|variant, index| {
             let (row, column) = (index / n, index % n);
-            let terms =
-                all.iter().map(|rank| rank.product(setup.own_rows.start + row, column).into());
-            T::from_integer(match variant {
-                Variant::Fused => terms.sum(),
+            let terms = (0..size).map(|rank| term(rank, rows.start + row, column));
+            match (variant, operation == Operation::MatmulAllGather) {
+                (Variant::Local, _) => term(me, row, column),
+                (Variant::Fused, true) if columns > n => term(row % size, row / size, column),
+                (_, true) => term(row / m, row % m, column),
+                (Variant::Fused, false) => terms.sum(),
                 // Here each rank's product is rounded before the sum.
-                Variant::Unfused => terms.map(|term| T::from_integer(term).to_integer()).sum(),
-                Variant::Local => own.product(row, column).into(),
-            })
+                (Variant::Unfused, false) => terms.map(|term| round(args.dtype, term)).sum(),
+            }
         })
     }
 
-    fn setup(&self, Shape { m, k, .. }: Shape) -> Result<Setup, Stop> {
-        let world = self.world;
-        Ok(Setup {
-            fused: self.args.algorithm.into_iter().fold(Matmul::new(m, k), Matmul::algorithm),
-            local: together(world, LocalMatmul::new(self.queue))?,
-            shards: (0..world.size()).map(|rank| world.shard(m, rank).len()).collect(),
-            own_rows: world.shard(m, world.rank()),
-        })
+    fn describe(&self, m: usize, k: usize) -> Matmul {
+        self.args.algorithm.into_iter().fold(Matmul::new(m, k), Matmul::algorithm)
     }
 
-    /// A row-major matrix.
-    fn matrix<T: Number>(
+    fn product(
         &self,
-        kind: Buffers,
-        (rows, columns): (usize, usize),
-        element: impl Fn(usize, usize) -> i64,
-    ) -> Result<Array<'a, T>, Stop> {
-        let element = |index| T::from_integer(element(index / columns, index % columns).into());
-        Array::filled(self.world, kind, rows * columns, &element)
+        operands: &Operands,
+        output: RawSlice,
+        n: usize,
+    ) -> Product<RawFactor, RawSlice> {
+        self.args.activation.into_iter().fold(operands.product(output, n), Product::activation)
     }
 
-    /// `result` gives the array that a variant writes, and how many of its elements.
-    fn compare<'r, T: Number>(
+    /// The elements of each rank's shard of the rows, if they differ.
+    fn uneven_counts(&self, rows: usize, row_len: usize) -> Option<Vec<usize>> {
+        let (world, size) = (self.world, self.world.size());
+        let count = |rank| world.shard(rows, rank).len() * row_len;
+        (!rows.is_multiple_of(size)).then(|| (0..size).map(count).collect())
+    }
+
+    /// `result` gives the tensor that a variant writes, and how many of its elements. `sum` gives
+    /// an element before its activation and rounding.
+    fn compare<'r>(
         &self,
         call: &dyn Fn(Variant) -> Result<(), Stop>,
-        result: &dyn Fn(Variant) -> (&'r Array<'r, T>, usize),
-        expected: &dyn Fn(Variant, usize) -> T,
+        result: &dyn Fn(Variant) -> (&'r Tensor<'r>, usize),
+        sum: &dyn Fn(Variant, usize) -> f64,
     ) -> Result<Measured, Stop> {
         let run = |variant, calls| self.queue.repeat(calls, || call(variant));
         // BLAS loads its kernels on first use, which waits for all that run on the GPU. So no rank
@@ -163,11 +184,17 @@ impl<'a> Bench<'a> {
         let [time_us, unfused_us, matmul_us] = self.timer().time_in_turn(&mut batch)?;
         let mut wrong = 0;
         for variant in VARIANTS {
-            let ((output, len), expected) = (result(variant), &|index| expected(variant, index));
-            together(self.world, output.poison(len, expected))?;
+            let (output, len) = result(variant);
+            output.poison()?;
             run(variant, 1)?;
-            wrong += output.count_wrong(len, expected)?;
+            let activation = self.args.activation.filter(|_| variant == Variant::Fused);
+            wrong += output.count_wrong(len, &|index| {
+                let sum = sum(variant, index);
+                let value = round(output.dtype, activate(activation, sum));
+                let slack = |_| activation::TOLERANCE * sum.abs() + spacing(output.dtype, value);
+                (value, activation.map_or(0.0, slack))
+            })?;
         }
-        Ok(Measured { algorithm, time_us, wrong, unfused_us, matmul_us, per_put: None })
+        Ok(Measured { algorithm, unfused_us, matmul_us, ..Measured::new(time_us, wrong) })
     }
 }

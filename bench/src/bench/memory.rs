@@ -10,11 +10,8 @@ use super::number::{Number, count_wrong};
 use super::pages::Pages;
 use crate::stop::{Stop, together};
 
-/// The elements that go through the CPU at a time.
-const PIECE: usize = 1 << 20;
-
 pub struct Array<'a, T: Number> {
-    world: &'a World,
+    pub world: &'a World,
     address: *mut T,
     len: usize,
     _owner: Owner<T>,
@@ -72,46 +69,52 @@ impl<'a, T: Number> Array<'a, T> {
 
     /// Sets the first `len` elements. No call may be using them.
     pub fn fill(&self, len: usize, value: &dyn Fn(usize) -> T) -> Result<(), Stop> {
-        self.pieces(len).try_for_each(|piece| {
-            let values: Vec<T> = piece.clone().map(value).collect();
-            // SAFETY: the piece lies within the array.
-            unsafe { self.copy(values.as_ptr(), self.address.wrapping_add(piece.start), piece) }
-        })
-    }
-
-    /// Makes them all wrong, so that one that a call leaves alone is counted.
-    pub fn poison(&self, len: usize, expected: &dyn Fn(usize) -> T) -> Result<(), Stop> {
-        self.fill(len, &|index| expected(index).poison())
+        pieces(len).try_for_each(|piece| self.write(piece.start, &Vec::from_iter(piece.map(value))))
     }
 
     /// Among the first `len` elements. No call may be writing them.
     pub fn count_wrong(&self, len: usize, expected: &dyn Fn(usize) -> T) -> Result<u64, Stop> {
         let wrong_in = |piece: Range<usize>| {
-            let (start, mut found) = (piece.start, vec![T::default(); piece.len()]);
-            // SAFETY: the piece lies within the array.
-            unsafe { self.copy(self.address.wrapping_add(start), found.as_mut_ptr(), piece) }?;
-            Ok(count_wrong(&found, &|index| expected(start + index)))
+            let start = piece.start;
+            Ok(count_wrong(&self.read(piece)?, &|index| expected(start + index)))
         };
-        self.pieces(len).map(wrong_in).sum()
+        pieces(len).map(wrong_in).sum()
     }
 
-    fn pieces(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
-        assert!(len <= self.len);
-        (0..len).step_by(PIECE).map(move |start| start..len.min(start + PIECE))
+    pub fn write(&self, start: usize, values: &[T]) -> Result<(), Stop> {
+        assert!(start + values.len() <= self.len);
+        // SAFETY: they fit into the array there.
+        unsafe { self.copy(values.as_ptr(), self.address.wrapping_add(start), values.len()) }
+    }
+
+    pub fn read(&self, range: Range<usize>) -> Result<Vec<T>, Stop> {
+        assert!(range.end <= self.len);
+        let mut found = vec![T::default(); range.len()];
+        // SAFETY: the range lies within the array.
+        unsafe {
+            self.copy(self.address.wrapping_add(range.start), found.as_mut_ptr(), range.len())
+        }?;
+        Ok(found)
     }
 
     /// # Safety
-    /// Both have room for `piece`, and one is in this array.
-    unsafe fn copy(&self, from: *const T, to: *mut T, piece: Range<usize>) -> Result<(), Stop> {
+    /// Both have room for `len` elements, and one is in this array.
+    unsafe fn copy(&self, from: *const T, to: *mut T, len: usize) -> Result<(), Stop> {
         let Some(gpu) = self.world.gpu() else {
             // SAFETY: passed on to the caller.
-            unsafe { std::ptr::copy_nonoverlapping(from, to, piece.len()) };
+            unsafe { std::ptr::copy_nonoverlapping(from, to, len) };
             return Ok(());
         };
         // SAFETY: passed on to the caller.
-        unsafe { gpu.driver().copy(from as usize, to as usize, piece.len() * size_of::<T>()) }
+        unsafe { gpu.driver().copy(from as usize, to as usize, len * size_of::<T>()) }
             .map_err(|fault| Stop::local(fault.on(self.world.rank())))
     }
+}
+
+/// The first `len` elements, in stretches that go through the CPU at a time.
+pub fn pieces(len: usize) -> impl Iterator<Item = Range<usize>> {
+    const PIECE: usize = 1 << 20;
+    (0..len).step_by(PIECE).map(move |start| start..len.min(start + PIECE))
 }
 
 /// The kernel would grant more than it has, and kill a rank when the pages are touched.

@@ -3,19 +3,23 @@
 mod args;
 mod burst;
 mod collective;
+mod experts;
 mod factors;
 mod local;
 mod matmul;
 mod memory;
 mod number;
+mod operands;
 mod operation;
 mod pages;
 mod pairwise;
 mod queue;
 mod report;
+mod routing;
 mod row;
 mod shape;
 mod table;
+mod tensor;
 mod timing;
 mod values;
 
@@ -28,6 +32,7 @@ use number::Number;
 use operation::Operation;
 use queue::Queue;
 use report::Report;
+use routing::Routing;
 use row::Row;
 use shape::Shape;
 use timing::Timer;
@@ -44,6 +49,7 @@ enum Work {
     /// The elements of the full buffer.
     Elements(usize),
     Matmul(Shape),
+    Experts(Routing),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,10 +57,13 @@ struct Measured {
     algorithm: Option<Algorithm>,
     time_us: f64,
     wrong: u64,
-    /// For a fused op: the collective and the matmul, one after the other.
+    /// For a fused op: the collective and the computation, one after the other.
     unfused_us: f64,
-    /// For a fused op: the matmul alone.
+    /// For a fused matmul: the matmul alone.
     matmul_us: f64,
+    /// For a dispatch and combine: each alone.
+    dispatch_us: f64,
+    combine_us: f64,
     /// For a burst over IBGDA: the doorbells and the completions.
     per_put: Option<[f64; 2]>,
 }
@@ -82,6 +91,9 @@ fn run(world: &World, args: &Args) -> Result<u8, Stop> {
         progress.start_step(match work {
             Work::Elements(count) => format!("{} of {count} elements", bench.operation),
             Work::Matmul(shape) => format!("{} of {shape}", bench.operation),
+            Work::Experts(Routing { tokens, .. }) => {
+                format!("{} of {tokens} tokens", bench.operation)
+            }
         });
         let row = bench.row(work)?;
         all_wrong += row.measured.wrong;
@@ -123,6 +135,9 @@ impl<'a> Bench<'a> {
         match operation {
             Operation::Barrier => vec![Work::Elements(0)],
             Operation::FetchAdd => vec![Work::Elements(1)],
+            Operation::DispatchCombine => {
+                args.tokens(operation).iter().map(|&it| Work::Experts(args.routing(it))).collect()
+            }
             _ if operation.is_matmul() => args.shapes().iter().copied().map(Work::Matmul).collect(),
             _ => args.sizes(operation).into_iter().filter_map(whole_elements).collect(),
         }
@@ -139,13 +154,14 @@ impl<'a> Bench<'a> {
             (_, Work::Elements(count), collective) => {
                 (Some(args.dtype), self.sized(collective, count)?)
             }
-            (_, Work::Matmul(shape), _) => (Some(args.dtype), self.fused(shape)?),
+            (_, Work::Matmul(shape), _) => (Some(args.dtype), self.matmul(shape)?),
+            (_, Work::Experts(routing), _) => (Some(args.dtype), self.experts(routing)?),
         };
         // Summed here, so that the count does not depend on the reductions that it judges.
         let mut wrong = vec![0; world.size()];
         world.with_memory(MemoryKind::Host).all_gather(&[measured.wrong], &mut wrong)?;
         measured.wrong = wrong.iter().sum();
-        Ok(Row { world, operation, dtype, buffers: args.buffers, work, measured })
+        Ok(Row { world, operation, dtype, args, work, measured })
     }
 
     fn sized(&self, collective: Option<&Collective>, count: usize) -> Result<Measured, Stop> {
@@ -176,23 +192,6 @@ impl<'a> Bench<'a> {
             Some(collective) => self.collective::<T>(collective, count),
             None if self.operation == Operation::PutBurst => self.burst::<T>(count),
             None => self.transfer::<T>(count),
-        }
-    }
-
-    fn fused(&self, shape: Shape) -> Result<Measured, Stop> {
-        let measure = match self.args.dtype {
-            DType::F32 => Self::fused_as::<f32>,
-            DType::F16 => Self::fused_as::<F16>,
-            DType::Bf16 => Self::fused_as::<Bf16>,
-            other => return Err(untimed(other)),
-        };
-        measure(self, shape)
-    }
-
-    fn fused_as<T: Number>(&self, shape: Shape) -> Result<Measured, Stop> {
-        match self.operation {
-            Operation::AllGatherMatmul => self.all_gather_matmul::<T>(shape),
-            _ => self.matmul_reduce_scatter::<T>(shape),
         }
     }
 

@@ -23,6 +23,9 @@ named_enum! {
         Copy = "copy",
         AllGatherMatmul = "all-gather-matmul",
         MatmulReduceScatter = "matmul-reduce-scatter",
+        MatmulAllReduce = "matmul-all-reduce",
+        MatmulAllGather = "matmul-all-gather",
+        DispatchCombine = "dispatch-combine",
     }
 }
 
@@ -50,7 +53,22 @@ impl Operation {
     }
 
     pub fn is_matmul(self) -> bool {
-        matches!(self, Self::AllGatherMatmul | Self::MatmulReduceScatter)
+        matches!(
+            self,
+            Self::AllGatherMatmul
+                | Self::MatmulReduceScatter
+                | Self::MatmulAllReduce
+                | Self::MatmulAllGather
+        )
+    }
+
+    /// Whether it is timed at each of `--tokens`.
+    pub fn has_tokens(self) -> bool {
+        matches!(self, Self::DispatchCombine)
+    }
+
+    pub fn is_fused(self) -> bool {
+        self.is_matmul() || self.has_tokens()
     }
 
     /// Whether it runs between ranks 0 and 1 alone.
@@ -63,7 +81,7 @@ impl Operation {
 
     /// Whether it is timed at each of `--sizes`.
     pub fn is_sized(self) -> bool {
-        !self.is_matmul() && !matches!(self, Self::Barrier | Self::FetchAdd)
+        !self.is_fused() && !matches!(self, Self::Barrier | Self::FetchAdd)
     }
 
     /// The largest size that it takes.
@@ -89,7 +107,7 @@ impl Operation {
     pub fn bus_factor(self, ranks: usize) -> f64 {
         let from_peers = (ranks - 1) as f64 / ranks as f64;
         match self {
-            Self::AllReduce => 2.0 * from_peers,
+            Self::AllReduce | Self::DispatchCombine => 2.0 * from_peers,
             _ if self.is_sharded() => from_peers,
             _ => 1.0,
         }

@@ -6,8 +6,7 @@ use serde_json::Value;
 use symheap::World;
 
 use super::args::Args;
-use super::operation::Operation;
-use super::row::{BURST_KEYS, COMMON_KEYS, MATMUL_KEYS, Row, TRANSFER_KEYS};
+use super::row::{self, Row};
 use super::table::Table;
 use crate::output::print_json;
 use crate::stop::Stop;
@@ -15,7 +14,7 @@ use crate::stop::Stop;
 pub enum Report {
     Table(Table),
     Json,
-    /// With the keys of all the operations asked for. A row leaves those of the other kind empty.
+    /// With the keys of all the operations asked for. A row leaves those of other kinds empty.
     Csv(Vec<&'static str>),
     /// Only rank 0 prints.
     Silent,
@@ -30,16 +29,7 @@ impl Report {
         } else if !args.csv {
             return Table::start(world, args).map(Self::Table);
         }
-        let mut keys = COMMON_KEYS.to_vec();
-        if args.operations.iter().any(|operation| !operation.is_matmul()) {
-            keys.extend(TRANSFER_KEYS);
-        }
-        if args.operations.contains(&Operation::PutBurst) {
-            keys.extend(BURST_KEYS);
-        }
-        if args.operations.iter().any(|operation| operation.is_matmul()) {
-            keys.extend(MATMUL_KEYS);
-        }
+        let keys = row::keys(args);
         print_csv(&keys).map(|()| Self::Csv(keys))
     }
 

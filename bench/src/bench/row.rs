@@ -4,21 +4,44 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use symheap::{DType, World};
 
-use super::args::Buffers;
+use super::args::Args;
 use super::operation::Operation;
+use super::routing::Routing;
 use super::{Measured, Work};
 
-pub const COMMON_KEYS: [&str; 9] =
+const COMMON_KEYS: [&str; 9] =
     ["op", "dtype", "ranks", "driver", "link", "buffers", "algorithm", "time_us", "wrong"];
-pub const TRANSFER_KEYS: [&str; 3] = ["bytes", "algbw_gbs", "busbw_gbs"];
-pub const BURST_KEYS: [&str; 2] = ["doorbells_per_put", "completions_per_put"];
-pub const MATMUL_KEYS: [&str; 6] = ["m", "n", "k", "gflops", "unfused_us", "matmul_us"];
+const TRANSFER_KEYS: [&str; 3] = ["bytes", "algbw_gbs", "busbw_gbs"];
+const BURST_KEYS: [&str; 2] = ["doorbells_per_put", "completions_per_put"];
+const MATMUL_KEYS: [&str; 6] = ["m", "n", "k", "gflops", "unfused_us", "matmul_us"];
+const EXPERT_KEYS: [&str; 6] =
+    ["tokens", "hidden", "top_k", "experts", "dispatch_us", "combine_us"];
+
+/// The keys of all the operations asked for.
+pub fn keys(args: &Args) -> Vec<&'static str> {
+    let has = |operation| args.operations.contains(&operation);
+    let groups: [(bool, &[&str]); 4] = [
+        (args.operations.iter().any(|operation| !operation.is_matmul()), &TRANSFER_KEYS),
+        (has(Operation::PutBurst), &BURST_KEYS),
+        (args.operations.iter().any(|operation| operation.is_matmul()), &MATMUL_KEYS),
+        (has(Operation::DispatchCombine), &EXPERT_KEYS),
+    ];
+    let wanted = groups.into_iter().filter(|group| group.0).flat_map(|group| group.1).copied();
+    let options = args.operations.iter().flat_map(|&operation| args.options(operation));
+    let mut keys = COMMON_KEYS.to_vec();
+    for key in wanted.chain(options.map(|option| option.0)) {
+        if !keys.contains(&key) {
+            keys.push(key);
+        }
+    }
+    keys
+}
 
 pub struct Row<'a> {
     pub world: &'a World,
     pub operation: Operation,
     pub dtype: Option<DType>,
-    pub buffers: Buffers,
+    pub args: &'a Args,
     pub work: Work,
     /// With `wrong` summed over the ranks.
     pub measured: Measured,
@@ -49,31 +72,50 @@ impl Row<'_> {
 
     pub fn fields(&self) -> Vec<(&'static str, Value)> {
         let Measured { time_us, wrong, unfused_us, matmul_us, per_put, .. } = self.measured;
+        let Measured { dispatch_us, combine_us, .. } = self.measured;
         let common = [
             json!(self.operation.name()),
             json!(self.dtype()),
             json!(self.world.size()),
             json!(self.world.driver()),
             json!(self.world.link()),
-            json!(self.buffers.name()),
+            json!(self.args.buffers.name()),
             json!(self.algorithm()),
             figure(time_us),
             json!(wrong),
         ];
-        let common = COMMON_KEYS.into_iter().zip(common);
+        let mut fields: Vec<_> = COMMON_KEYS.into_iter().zip(common).collect();
+        if let Some(count) = self.elements() {
+            let (algorithm, bus) = self.bandwidths(count);
+            let values = [json!(self.bytes(count)), figure(algorithm), figure(bus)];
+            fields.extend(TRANSFER_KEYS.into_iter().zip(values));
+        }
+        let mut add = |keys: &[&'static str], sides: &[usize], figures: &[f64]| {
+            let values = sides.iter().map(|&side| json!(side));
+            fields.extend(
+                keys.iter().copied().zip(values.chain(figures.iter().copied().map(figure))),
+            );
+        };
         match self.work {
-            Work::Elements(count) => {
-                let (algorithm, bus) = self.bandwidths(count);
-                let values = [json!(self.bytes(count)), figure(algorithm), figure(bus)];
-                let counts = BURST_KEYS.into_iter().zip(per_put.into_iter().flatten().map(figure));
-                common.chain(TRANSFER_KEYS.into_iter().zip(values)).chain(counts).collect()
-            }
+            Work::Elements(_) => per_put.iter().for_each(|counts| add(&BURST_KEYS, &[], counts)),
             Work::Matmul(shape) => {
-                let sides = [shape.m, shape.n, shape.k].map(Value::from);
                 let figures = [self.billions_per_second(shape.flops()), unfused_us, matmul_us];
-                let values = sides.into_iter().chain(figures.map(figure));
-                common.chain(MATMUL_KEYS.into_iter().zip(values)).collect()
+                add(&MATMUL_KEYS, &[shape.m, shape.n, shape.k], &figures);
             }
+            Work::Experts(Routing { tokens, hidden, top_k, experts }) => {
+                add(&EXPERT_KEYS, &[tokens, hidden, top_k, experts], &[dispatch_us, combine_us]);
+            }
+        }
+        fields.extend(self.args.options(self.operation));
+        fields
+    }
+
+    /// Those of the full buffer. That of a dispatch has a row for each slot of each token.
+    pub fn elements(&self) -> Option<usize> {
+        match self.work {
+            Work::Elements(count) => Some(count),
+            Work::Matmul(_) => None,
+            Work::Experts(routing) => Some(routing.tokens * routing.top_k * routing.hidden),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 const LONGEST_SIDE: usize = 1 << 24;
-const MOST_ELEMENTS: usize = 1 << 34;
+pub const MOST_ELEMENTS: usize = 1 << 34;
 
 /// `C[m × n] = A[m × k] × B[k × n]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! The results as nccl-tests prints them: a table for each operation, with `#` before all else.
 
+use serde_json::Value;
 use symheap::{Op, World};
 
 use super::Work;
@@ -43,6 +44,19 @@ const MATMUL_COLUMNS: [Column; 11] = [
     ("#wrong", "", 7),
 ];
 
+const EXPERT_COLUMNS: [Column; 10] = [
+    ("tokens", "", 7),
+    ("hidden", "", 7),
+    ("top-k", "", 6),
+    ("experts", "", 8),
+    ("type", "", 6),
+    ("time", "(us)", 11),
+    ("dispatch", "(us)", 11),
+    ("combine", "(us)", 11),
+    ("algbw", "(GB/s)", 8),
+    ("#wrong", "", 7),
+];
+
 pub struct Table {
     op: Op,
     /// The operation whose rows are being printed.
@@ -73,6 +87,7 @@ impl Table {
         let (operation, measured) = (row.operation, &row.measured);
         let columns: &[Column] = match measured.per_put {
             _ if operation.is_matmul() => &MATMUL_COLUMNS,
+            _ if operation == Operation::DispatchCombine => &EXPERT_COLUMNS,
             Some(_) => &[&TRANSFER_COLUMNS[..], &BURST_COLUMNS].concat(),
             None => &TRANSFER_COLUMNS,
         };
@@ -81,7 +96,12 @@ impl Table {
             self.current = Some(operation);
             let names = line(columns, columns.iter().map(|column| column.0));
             let units = line(columns, columns.iter().map(|column| column.1));
-            print(format_args!("#\n# {operation}\n#{names}\n#{}", units.trim_end()))?;
+            let option = |(key, value)| match value {
+                Value::String(text) => format!("  {key} {text}"),
+                _ => format!("  {key}"),
+            };
+            let options: String = row.args.options(operation).into_iter().map(option).collect();
+            print(format_args!("#\n# {operation}{options}\n#{names}\n#{}", units.trim_end()))?;
         }
         self.wrong += measured.wrong;
         let mut cells = match row.work {
@@ -114,6 +134,18 @@ impl Table {
                 format!("{:.1}", measured.unfused_us),
                 format!("{:.1}", measured.matmul_us),
                 format!("{:.2}", measured.unfused_us / measured.time_us),
+                measured.wrong.to_string(),
+            ],
+            Work::Experts(routing) => vec![
+                routing.tokens.to_string(),
+                routing.hidden.to_string(),
+                routing.top_k.to_string(),
+                routing.experts.to_string(),
+                row.dtype().to_owned(),
+                format!("{:.1}", measured.time_us),
+                format!("{:.1}", measured.dispatch_us),
+                format!("{:.1}", measured.combine_us),
+                format!("{:.2}", row.bandwidths(row.elements().unwrap_or(0)).0),
                 measured.wrong.to_string(),
             ],
         };

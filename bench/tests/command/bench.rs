@@ -15,7 +15,7 @@ const MATMUL: &str = "m,n,k,gflops,unfused_us,matmul_us";
 
 const SIZED: &str =
     "all-reduce all-gather reduce-scatter all-to-all broadcast reduce put get put-signal copy";
-const MATMULS: &str = "all-gather-matmul matmul-reduce-scatter";
+const MATMULS: &str = "all-gather-matmul matmul-reduce-scatter matmul-all-reduce matmul-all-gather";
 
 /// The rows of a bench that found nothing wrong.
 #[track_caller]
@@ -72,15 +72,36 @@ fn short_floats_multiply_and_a_rank_may_have_no_rows() {
     for dtype in ["f16", "bf16"] {
         assert_eq!(
             rows(&format!("{MATMULS} -n 3 --dtype {dtype} --shape 2x5x7 --shape 12x17x900")).len(),
-            4
+            8
         );
+    }
+}
+
+#[test]
+fn a_matmuls_flags_reach_all_four_and_show_in_their_rows() {
+    let flags = "--packed --fp8 f8e5m2 --activation gelu --axis columns";
+    let rows = rows(&format!("{MATMULS} -n 3 --dtype bf16 --shape 7x9x5 {flags}"));
+    assert_eq!(column(&rows, "packed"), [true; 4]);
+    assert_eq!(column(&rows, "fp8"), ["f8e5m2"; 4]);
+    assert_eq!(column(&rows, "activation"), ["gelu"; 4]);
+    assert_eq!(column(&rows, "axis"), [Value::Null, Value::Null, Value::Null, "columns".into()]);
+}
+
+#[test]
+fn tokens_go_to_their_experts_and_back() {
+    let shape = "--tokens 9 --hidden 200 --top-k 2 --experts 3 --dtype bf16";
+    for flags in ["-n 1", "-n 2 --fp8 f8e4m3", "-n 4 --buffers user"] {
+        let [row] = &rows(&format!("dispatch-combine {shape} {flags}"))[..] else { panic!() };
+        let sides = ["tokens", "hidden", "top_k", "experts", "bytes"].map(|key| number(row, key));
+        assert_eq!(sides, [9.0, 200.0, 2.0, 3.0, 7200.0]);
+        assert!(number(row, "dispatch_us") > 0.0 && number(row, "combine_us") > 0.0);
     }
 }
 
 #[test]
 fn one_rank_runs_all_but_the_pairwise_operations() {
     let operations = format!("all-reduce all-to-all broadcast barrier {MATMULS}");
-    assert_eq!(rows(&format!("{operations} -n 1 --sizes 1K --shape 4x4x4")).len(), 6);
+    assert_eq!(rows(&format!("{operations} -n 1 --sizes 1K --shape 4x4x4")).len(), 8);
 }
 
 #[test]
@@ -104,7 +125,7 @@ fn a_named_algorithm_is_the_one_that_runs() {
     }
     for algorithm in ["pull", "staged"] {
         let rows = rows(&format!("{MATMULS} --shape 8x8x8 --algorithm {algorithm}"));
-        assert_eq!(column(&rows, "algorithm"), [algorithm; 2]);
+        assert_eq!(column(&rows, "algorithm"), [algorithm; 4]);
     }
 }
 
@@ -172,7 +193,7 @@ fn under_a_launcher_it_joins_the_job_and_one_rank_prints() {
 #[test]
 fn ranks_may_be_threads_and_then_too_one_of_them_explains_a_failure() {
     let rows = rows(&format!("{SIZED} {MATMULS} -n 3 --ranks-as threads --sizes 3K --shape 5x6x7"));
-    assert_eq!(column(&rows, "ranks"), [3; 12]);
+    assert_eq!(column(&rows, "ranks"), [3; 14]);
     let mut too_large = symheap("bench all-reduce -n 3 --ranks-as threads --sizes 1T");
     Ended::of(&mut too_large).with_status(1).saying_once("symheap:");
 }

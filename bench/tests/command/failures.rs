@@ -38,6 +38,14 @@ fn usage_errors_exit_with_2_and_name_the_cause() {
         ("bench all-gather-matmul --shape 4x4", "use MxNxK"),
         ("bench all-gather-matmul --shape 4x0x4", "sides from 1"),
         ("bench all-gather-matmul --shape 9999999x9999999x1", "at most"),
+        ("bench all-reduce --packed", "--packed is for all-gather-matmul"),
+        ("bench matmul-all-reduce --axis rows", "--axis is for matmul-all-gather:"),
+        ("bench matmul-all-reduce --fp8 f16", "use f8e4m3 or f8e5m2"),
+        ("bench matmul-all-reduce --fp8 f8e4m3 --algorithm copy-engine", "has no FP8"),
+        ("bench all-reduce --tokens 4", "--tokens is for"),
+        ("bench dispatch-combine --sizes 1K", "use --tokens"),
+        ("bench dispatch-combine --experts 4", "to 8 of 4 experts"),
+        ("bench dispatch-combine --tokens 1000000", "at most"),
         ("run -n 3 symheap bench all-reduce --op xor", "for integers"),
     ] {
         let ended = Ended::of(&mut symheap(arguments)).with_status(2);

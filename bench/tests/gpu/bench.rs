@@ -43,6 +43,13 @@ fn every_fused_variant_runs_beside_the_vendors_blas() {
 }
 
 #[test]
+fn the_ops_of_a_layer_run_with_their_flags() {
+    let matmuls = "matmul-all-reduce matmul-all-gather";
+    let flags = "--shape 21x16x24 --dtype bf16 --packed --activation silu --axis columns";
+    rows("nvidia", "", matmuls, flags);
+}
+
+#[test]
 fn without_blas_the_baseline_is_our_own_matmul_and_says_so() {
     let machine = Machine::new("amd", "").without(&["librocblas.so.5", "librocblas.so.4"]);
     let ended = machine.run("bench all-gather-matmul --shape 4x8x8 --dtype bf16 --iters 1 --json");
