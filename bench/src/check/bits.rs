@@ -2,6 +2,8 @@
 
 use symheap::{Bf16, DType, Element, F8E4M3, F8E5M2, F16};
 
+use super::fp8;
+
 /// Fills guards, gaps and outputs. As any float it is a NaN, and not the one that reductions give.
 const POISON: u64 = 0x7ffb_7fdb_7feb_7fcd;
 
@@ -108,8 +110,7 @@ pub fn to_float(dtype: DType, bits: u64) -> f64 {
         DType::F64 => f64::pack(bits),
         DType::F32 => f32::pack(bits).into(),
         DType::F16 => F16::pack(bits).to_f32().into(),
-        DType::F8E4M3 => F8E4M3::pack(bits).to_f32().into(),
-        DType::F8E5M2 => F8E5M2::pack(bits).to_f32().into(),
+        DType::F8E4M3 | DType::F8E5M2 => fp8::decode(dtype, bits),
         _ => Bf16::pack(bits).to_f32().into(),
     }
 }
@@ -119,6 +120,7 @@ pub fn from_float(dtype: DType, value: f64) -> u64 {
     match dtype {
         _ if value.is_nan() => canonical_nan(dtype),
         DType::F64 => value.unpack(),
+        DType::F8E4M3 | DType::F8E5M2 => fp8::encode(dtype, value),
         DType::F32 => (value as f32).unpack(),
         DType::F16 => F16::from_f32(value as f32).unpack(),
         _ => Bf16::from_f32(value as f32).unpack(),

@@ -1,18 +1,19 @@
-//! A captured all-reduce gives each replay's own sum, with plain calls in between.
+//! Captured calls give each replay's own result.
 
 use std::time::Duration;
 
 use symheap::{Collective, DType, Op, RawSlice, Result};
 
 use super::bits::pack_all;
-use super::memory::Image;
+use super::memory::{Image, Memory};
 use super::probe::Probe;
+use super::untyped::Untyped;
 use super::{edges, reference};
 
 const REPLAYS: usize = 6;
 const LATENESS: Duration = Duration::from_millis(1);
 
-/// The host has no graphs, and so no cases.
+/// An all-reduce, with plain calls between its replays. The host has no graphs, and so no cases.
 pub fn check(probe: &mut Probe) -> Result<()> {
     let Some(gpu) = probe.gpu.clone() else { return Ok(()) };
     let (team, stream) = (probe.team.clone(), probe.stream());
@@ -41,6 +42,37 @@ pub fn check(probe: &mut Probe) -> Result<()> {
                 team.barrier()?;
             }
         }
+    }
+    Ok(())
+}
+
+/// An input, and what becomes of each of its elements in the replays whose results are dropped.
+pub type Decoy<'a> = (&'a mut dyn Untyped, &'a dyn Fn(u64) -> u64);
+
+/// Runs the raw calls that `queue` makes, and waits for them.
+///
+/// If the memory says so, they are captured and replayed. Only the last replay has the true input,
+/// and each finds the `outputs` as they are now.
+pub fn run(
+    memory: &Memory,
+    queue: &dyn Fn() -> Result<()>,
+    (input, disguise): Decoy,
+    mut outputs: Vec<&mut dyn Untyped>,
+) -> Result<()> {
+    let Some(gpu) = memory.gpu.as_ref().filter(|_| memory.is_captured) else {
+        let queued = queue();
+        return queued.and(memory.team.synchronize(memory.stream));
+    };
+    let graph = gpu.capture(memory.stream, queue)?;
+    let real = input.image()?.elements().to_vec();
+    let decoy = Vec::from_iter(real.iter().copied().map(disguise));
+    let blanks = outputs.iter().map(|output| output.image()).collect::<Result<Vec<_>>>()?;
+    for bits in [&decoy, &decoy, &real] {
+        input.write(bits)?;
+        outputs.iter_mut().zip(&blanks).try_for_each(|(it, blank)| it.write(blank.elements()))?;
+        // SAFETY: the caller's arrays outlive the graph, and are touched only between replays.
+        unsafe { graph.launch(memory.stream) }?;
+        memory.team.synchronize(memory.stream)?;
     }
     Ok(())
 }

@@ -37,6 +37,7 @@ impl Form {
 /// A `Vec` or a heap buffer.
 pub trait Store<T: Bits>: Input<T> + Output<T> + Send {
     fn bits(&self) -> Result<Vec<u64>>;
+    fn set(&mut self, start: usize, elements: &[T]) -> Result<()>;
     fn start(&mut self) -> *mut T;
     fn view(&self, range: Range<usize>) -> Result<Box<dyn Input<T> + '_>>;
     fn view_mut(&mut self, range: Range<usize>) -> Result<Box<dyn Output<T> + '_>>;
@@ -45,6 +46,11 @@ pub trait Store<T: Bits>: Input<T> + Output<T> + Send {
 impl<T: Bits> Store<T> for Vec<T> {
     fn bits(&self) -> Result<Vec<u64>> {
         Ok(unpack_all(self))
+    }
+
+    fn set(&mut self, start: usize, elements: &[T]) -> Result<()> {
+        self[start..][..elements.len()].copy_from_slice(elements);
+        Ok(())
     }
 
     fn start(&mut self) -> *mut T {
@@ -63,6 +69,10 @@ impl<T: Bits> Store<T> for Vec<T> {
 impl<T: Bits> Store<T> for Buffer<T> {
     fn bits(&self) -> Result<Vec<u64>> {
         self.to_vec()?.bits()
+    }
+
+    fn set(&mut self, start: usize, elements: &[T]) -> Result<()> {
+        self.write(start, elements)
     }
 
     fn start(&mut self) -> *mut T {
@@ -88,6 +98,8 @@ pub struct Memory {
     pub stream: Stream,
     pub placement: Placement,
     pub form: Form,
+    /// Whether a raw call is to be replayed from a graph.
+    pub is_captured: bool,
     pub rng: Rng,
 }
 
@@ -183,6 +195,17 @@ impl<T: Bits> Array<T> {
             self.foreign.as_ref().map_or(self.store.start(), |memory| memory.as_ptr().cast());
         let start = start.wrapping_add(self.range.start + part.start);
         RawSlice::new(start.cast(), part.len(), T::DTYPE)
+    }
+
+    pub fn write(&mut self, bits: &[u64]) -> Result<()> {
+        match &mut self.foreign {
+            Some(memory) => memory.write(self.range.start * size_of::<T>(), &pack_all::<T>(bits)),
+            None => self.store.set(self.range.start, &pack_all(bits)),
+        }
+    }
+
+    pub fn clear(&mut self) -> Result<()> {
+        self.write(&vec![0; self.range.len()])
     }
 
     /// Hands the memory to a started call, until it is [restored](Self::restore).

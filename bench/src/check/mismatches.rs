@@ -91,3 +91,40 @@ fn message<T: symheap::Element>(probe: &mut Probe, field: &str, data: &mut [T]) 
     probe.expect("the buffer", &*data, &vec![T::default(); data.len()]);
     Ok(())
 }
+
+/// A call in which one rank is told that it is the odd one.
+type OddCall<'a> = &'a dyn Fn(&Team, bool) -> Result<()>;
+
+/// Every rank must fail in the call, with a mismatch that has the others' value and the odd rank's.
+pub fn disagreement(probe: &mut Probe, values: [&str; 2], call: OddCall) -> Result<()> {
+    if probe.size == 1 {
+        return Ok(());
+    }
+    let odd = probe.rng.usize(..probe.size);
+    probe.begin(format_args!("rank {odd} has {}, not {}", values[1], values[0]));
+    let is_exact = |ranks: &[symheap::Rank; 2], found: &[String; 2]| {
+        let has_value =
+            |(&rank, found): (_, &String)| found.contains(values[usize::from(rank == odd)]);
+        ranks.contains(&odd.into()) && ranks.iter().zip(found).all(has_value)
+    };
+    match call(&probe.team.subset(0..probe.size)?, probe.me == odd) {
+        Err(Error::Mismatch { ranks, values, .. }) if is_exact(&ranks, &values) => {}
+        other => probe.fail(format_args!("the call gave {other:?}")),
+    }
+    Ok(())
+}
+
+/// The odd rank's call must be refused with all of `clues`, and the others must hear which rank's
+/// it was by their next barrier.
+pub fn refusal(probe: &mut Probe, fault: &str, clues: &[&str], call: OddCall) -> Result<()> {
+    let odd = probe.rng.usize(..probe.size);
+    probe.begin(format_args!("rank {odd} has {fault}"));
+    let team = probe.team.subset(0..probe.size)?;
+    let called = call(&team, probe.me == odd);
+    match if probe.me == odd { called } else { called.and_then(|()| team.barrier()) } {
+        Err(Error::Argument { rank, reason, .. })
+            if rank == odd && clues.iter().all(|clue| reason.contains(clue)) => {}
+        other => probe.fail(format_args!("it gave {other:?}")),
+    }
+    Ok(())
+}

@@ -9,6 +9,8 @@ mod bits;
 mod collectives;
 mod edges;
 mod exchange;
+mod experts;
+mod fp8;
 mod fused;
 mod graphs;
 mod grouped;
@@ -20,6 +22,7 @@ mod probe;
 mod reference;
 mod tally;
 mod teams;
+mod untyped;
 mod values;
 
 use std::time::Instant;
@@ -70,6 +73,18 @@ const CHECKS: &[(&str, Check)] = &[
     ("matmul-reduce-scatter order", fused::tree_order),
     ("wide fused ops", fused::wide_products),
     ("fused ops by copy engine", fused::copy_engine),
+    ("linear: matmul-all-reduce", fused::layers::all_reduce),
+    ("linear: matmul-all-gather", fused::layers::all_gather),
+    ("linear: activations", fused::layers::activations),
+    ("linear: packed weights", fused::layers::packed_weights),
+    ("linear: FP8", fused::layers::in_fp8),
+    ("linear: graphs", fused::layers::graphs),
+    ("linear: errors", fused::layers::errors),
+    ("experts: dispatch and combine", experts::whole),
+    ("experts: halves", experts::halves),
+    ("experts: FP8", experts::in_fp8),
+    ("experts: graphs", experts::graphs),
+    ("experts: errors", experts::errors),
 ];
 
 /// The number of outcomes that [`run`] gives.

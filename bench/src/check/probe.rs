@@ -1,11 +1,13 @@
 //! What a check works with: a team of its own, shared randomness, and ways to record what it finds.
 
 use std::fmt::{Debug, Display};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
-use symheap::{DType, Gpu, OwnedStream, Result, Stream, Team, World};
+use symheap::{DType, Gpu, MemoryKind, OwnedStream, Result, Stream, Team, World};
 
 use super::bits::{poison, show};
+use super::exchange::exchange;
 use super::memory::{Form, Image, Memory, Placement};
 use super::tally::Tally;
 use super::values::Values;
@@ -64,7 +66,28 @@ impl<'a> Probe<'a> {
     /// For a case on another team, which leaves the shared randomness alone.
     pub fn memory_of(&self, team: &Team, placement: Placement, form: Form, rng: Rng) -> Memory {
         let (alone, gpu, stream) = (self.alone.clone(), self.gpu.clone(), self.stream());
-        Memory { team: team.clone(), alone, gpu, stream, placement, form, rng }
+        Memory { team: team.clone(), alone, gpu, stream, placement, form, is_captured: false, rng }
+    }
+
+    /// For a call that a GPU replays from a graph. The host just makes it.
+    pub fn captured_memory(&mut self) -> Memory {
+        Memory { is_captured: self.gpu.is_some(), ..self.memory(Placement::Heap, Form::Raw) }
+    }
+
+    /// Every rank must have these very bits.
+    pub fn compare_with_peers(&mut self, role: &str, image: &Image) -> Result<()> {
+        let mut hasher = DefaultHasher::new();
+        image.elements().hash(&mut hasher);
+        let digests = self.exchange(hasher.finish())?;
+        if let Some(rank) = digests.iter().position(|&digest| digest != digests[self.me]) {
+            self.fail(format_args!("{role} differs from that of rank {rank}"));
+        }
+        Ok(())
+    }
+
+    /// Every rank's value, in rank order.
+    pub fn exchange(&self, value: u64) -> Result<Vec<u64>> {
+        exchange(&self.team.with_memory(MemoryKind::Host), value)
     }
 
     pub fn fail(&mut self, what: impl Display) {

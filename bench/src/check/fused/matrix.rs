@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use symheap::DType;
+use symheap::{Activation, DType};
 
+use super::operand::Operand;
+use crate::activation::{self, activate};
 use crate::check::bits::{fraction_bits, from_float, poison, show, to_float};
 
 /// Row-major and dense.
@@ -52,6 +54,10 @@ impl Matrix {
         bits
     }
 
+    pub fn at(&self, row: usize, col: usize) -> f64 {
+        self.row(row)[col]
+    }
+
     fn row(&self, row: usize) -> &[f64] {
         &self.values[row * self.cols..][..self.cols]
     }
@@ -64,15 +70,22 @@ pub struct Estimate {
     sums: Vec<f64>,
     magnitudes: Vec<f64>,
     terms: usize,
+    activation: Option<Activation>,
 }
 
 impl Estimate {
-    pub fn new(rows: usize, cols: usize) -> Self {
+    pub fn new(rows: usize, cols: usize, activation: Option<Activation>) -> Self {
         let zeros = vec![0.0; rows * cols];
-        Self { rows, cols, sums: zeros.clone(), magnitudes: zeros, terms: 0 }
+        Self { rows, cols, sums: zeros.clone(), magnitudes: zeros, terms: 0, activation }
     }
 
-    pub fn add_product(&mut self, a: &Matrix, b: &Matrix) {
+    pub fn add_product(&mut self, a: &Operand, b: &Operand) {
+        // Multiplying by each scale rounds as an addition does.
+        self.terms += 2 * usize::from(a.scales.is_some());
+        self.add(&a.scaled(), &b.scaled());
+    }
+
+    fn add(&mut self, a: &Matrix, b: &Matrix) {
         self.terms += a.cols;
         for row in 0..self.rows {
             let cells = row * self.cols..(row + 1) * self.cols;
@@ -87,14 +100,14 @@ impl Estimate {
         }
     }
 
-    pub fn add_bias(&mut self, bias: &Matrix) {
-        self.add_product(&Matrix::from_fn(self.rows, 1, |_, _| 1.0), bias);
+    pub fn add_bias(&mut self, bias: &Operand) {
+        self.add(&Matrix::from_fn(self.rows, 1, |_, _| 1.0), &bias.values);
     }
 
     /// Describes the first element that is too far off, or the first gap that was written.
     pub fn first_error(
         &self,
-        (dtype, on_gpu): (DType, bool),
+        (dtype, truncates): (DType, bool),
         stored: &[u64],
         gap: usize,
     ) -> Option<String> {
@@ -107,21 +120,26 @@ impl Estimate {
                 return (bits != poison(dtype)).then(|| wrong("an untouched gap".to_owned()));
             }
             let cell = row * self.cols + col;
-            let (exact, tolerance) = (self.sums[cell], self.tolerance(dtype, on_gpu, cell));
+            let exact = activate(self.activation, self.sums[cell]);
+            let tolerance = self.tolerance((dtype, truncates), cell, exact);
             let is_close = (to_float(dtype, bits) - exact).abs() <= tolerance;
             (!is_close).then(|| wrong(format!("{exact} ± {tolerance:.1e}")))
         })
     }
 
     /// The worst that adding the terms in f32 can do in any order, `(terms + 1) × 2^-24 × Σ|term|`,
-    /// and then one rounding to `dtype`. Tensor cores truncate their sums, which doubles the first
-    /// for 16-bit types.
-    fn tolerance(&self, dtype: DType, on_gpu: bool, cell: usize) -> f64 {
+    /// then the activation's own error, and one rounding to `dtype`. Tensor cores, which multiply
+    /// all but f32, truncate their sums, which doubles the first.
+    fn tolerance(&self, (dtype, truncates): (DType, bool), cell: usize, exact: f64) -> f64 {
         const F16_SUBNORMAL_ROUNDING: f64 = 1.0 / (1 << 25) as f64;
         let rounding = |dtype| 0.5_f64.powi(fraction_bits(dtype) as i32 + 1);
-        let each = rounding(DType::F32) * if on_gpu && dtype != DType::F32 { 2.0 } else { 1.0 };
-        let summing = (self.terms + 1) as f64 * each * self.magnitudes[cell];
+        let each = rounding(DType::F32) * if truncates { 2.0 } else { 1.0 };
+        let mut summing = (self.terms + 1) as f64 * each * self.magnitudes[cell];
+        if self.activation.is_some() {
+            summing =
+                activation::STEEPEST * summing + activation::TOLERANCE * self.sums[cell].abs();
+        }
         let floor = if dtype == DType::F16 { F16_SUBNORMAL_ROUNDING } else { 0.0 };
-        summing + (rounding(dtype) * (self.sums[cell].abs() + summing)).max(floor)
+        summing + (rounding(dtype) * (exact.abs() + summing)).max(floor)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use symheap::{Algorithm, Axis, DType, Matmul, MemoryKind};
+use symheap::{Activation, Algorithm, Axis, DType, Matmul, MemoryKind};
 
+use super::operand::Format;
 use crate::check::memory::Placement;
 use crate::check::probe::Probe;
 
@@ -23,6 +24,14 @@ pub enum Scale {
     Aligned,
 }
 
+/// How the second of a case's two calls differs from the first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Repeat {
+    InAnyForm,
+    Packed,
+    Captured,
+}
+
 #[derive(Debug)]
 pub struct Shape {
     pub dtype: DType,
@@ -38,6 +47,10 @@ pub struct Shape {
     pub placement: Placement,
     /// Whether the weights are to have rows of whole chunks too.
     pub is_aligned: bool,
+    /// Of A and of B.
+    pub formats: [Format; 2],
+    pub activation: Option<Activation>,
+    pub repeat: Repeat,
 }
 
 impl Shape {
@@ -77,7 +90,7 @@ impl Shape {
         let [m, n, k] = sides;
         let is_aligned = matches!(scale, Scale::Aligned);
         let (n, k) = if is_aligned { (8 * n, 8 * k) } else { (n, k) };
-        let total = if axis == Axis::Rows { m } else { k };
+        let total = sharded_side(axis, [m, n, k]);
         Self {
             dtype,
             algorithm: None,
@@ -94,12 +107,15 @@ impl Shape {
             // Only its stand-in on a GPU is sure to start on a chunk.
             placement: if is_aligned { Placement::Ordinary } else { probe.pick(&Placement::ALL) },
             is_aligned,
+            formats: [(dtype, None); 2],
+            activation: None,
+            repeat: Repeat::InAnyForm,
         }
     }
 
     /// The sharded rows or columns that one of `size` ranks has.
     pub fn shard(&self, rank: usize, size: usize) -> Range<usize> {
-        let total = if self.axis == Axis::Rows { self.m } else { self.k };
+        let total = sharded_side(self.axis, [self.m, self.n, self.k]);
         let count = |rank: usize| match &self.shards {
             Some(shards) => shards[rank],
             None => total / size + usize::from(rank < total % size),
@@ -114,6 +130,14 @@ impl Shape {
         let matmul = self.algorithm.into_iter().fold(matmul, Matmul::algorithm);
         let matmul = self.shards.as_deref().into_iter().fold(matmul, Matmul::shards);
         stride(input_cols, self.input_gap).into_iter().fold(matmul, Matmul::input_stride)
+    }
+}
+
+fn sharded_side(axis: Axis, [m, n, k]: [usize; 3]) -> usize {
+    match axis {
+        Axis::Rows => m,
+        Axis::Columns => n,
+        _ => k,
     }
 }
 
