@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod gpt2_mlp;
+mod moe_layer;
 mod programs;
 mod ring;
 mod tiny_model;

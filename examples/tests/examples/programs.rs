@@ -23,6 +23,11 @@ pub fn gpt2_mlp() -> Command {
     command(&PROGRAM)
 }
 
+pub fn moe_layer() -> Command {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| build("moe_layer"));
+    command(&PROGRAM)
+}
+
 /// Cargo tells a test nothing of its examples, and builds them only if no target was named.
 fn build(example: &str) -> PathBuf {
     // With the whole workspace's features, so that what the tests were built from serves again.
