@@ -42,7 +42,7 @@ impl Kind {
     }
 
     /// How the call's data moves.
-    pub fn pattern(self) -> Pattern {
+    pub const fn pattern(self) -> Pattern {
         match self {
             Self::Barrier => Pattern::Barrier,
             Self::Broadcast => Pattern::Broadcast,
@@ -163,6 +163,7 @@ impl Header {
                 ("rows", (count >> 32).to_string()),
                 ("hidden size", (count as u32).to_string()),
                 ("epsilon", f32::from_bits(digest as u32).to_string()),
+                ("form", if algorithm >> 7 == 1 { "in place" } else { "out of place" }.to_owned()),
             ]),
             _ => fields.extend([
                 ("op", name(Op::ALL, mode)),

@@ -15,6 +15,7 @@ mod group;
 mod header;
 mod mailbox;
 mod messages;
+mod norm;
 mod partition;
 mod select;
 mod session;
@@ -28,6 +29,7 @@ pub use fused::{
 pub use group::{Areas, Awaited, Group, Layout, NOTICE, Vigil, Wait};
 pub use header::Kind;
 pub use messages::{Letter, Messages, Receipt};
+pub use norm::Norm;
 pub use partition::{Partition, digest, even_shard};
 pub use select::select;
 pub use session::{Options, Session};

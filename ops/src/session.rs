@@ -11,8 +11,9 @@ use crate::fused::Workspace;
 use crate::group::Group;
 use crate::header::{Kind, Signature};
 use crate::mailbox::Mailbox;
+use crate::norm::Norm;
 use crate::partition::Partition;
-use crate::plan::{Algorithm, Plan, PlanCache, Task};
+use crate::plan::{Algorithm, Pattern, Plan, PlanCache, Task};
 use crate::select;
 
 /// How a rank runs its calls.
@@ -120,11 +121,11 @@ impl Session {
             match call.counts {
                 Counts::Pairwise { send, receive } => {
                     let longest = session.trade_offers(call, send, receive)?;
-                    session.execute(call, longest, longest, 0)
+                    session.execute(call, longest, longest, 0, None)
                 }
                 counts => {
                     let (longest, count, digest) = counts.as_announced();
-                    session.execute(call, longest, count, digest)
+                    session.execute(call, longest, count, digest, None)
                 }
             }
         })
@@ -132,16 +133,17 @@ impl Session {
 
     /// `count` and `digest` are what the header says of the lengths.
     #[inline]
-    unsafe fn execute(
+    pub(crate) unsafe fn execute(
         &mut self,
         call: &Call<'_>,
         longest: usize,
         count: usize,
         digest: u64,
+        norm: Option<&Norm>,
     ) -> Result<()> {
         let Call { kind, dtype, .. } = *call;
         // Only for an all-reduce does it change which algorithm is best.
-        let in_place = kind == Kind::AllReduce && call.is_in_place();
+        let in_place = kind.pattern() == Pattern::AllReduce && call.is_in_place();
         let algorithm = self.choose(kind, call.algorithm, longest * dtype.size(), in_place);
         let Self { mailbox, plans, buffers, .. } = self;
         let task = Task {
@@ -156,8 +158,9 @@ impl Session {
         let is_pairwise = matches!(call.counts, Counts::Pairwise { .. });
         let remote_starts = if is_pairwise { &self.remote_starts[..] } else { &[] };
         // SAFETY: the caller keeps the buffers valid, and `guarded` abandons on failure.
-        let mut run =
-            unsafe { Run::new(call, (task, plan), (longest, remote_starts), mailbox, self.isa) };
+        let mut run = unsafe {
+            Run::new((call, norm), (task, plan), (longest, remote_starts), mailbox, self.isa)
+        };
         let (mode, root, count) = (call.op as u8, task.root, count as u64);
         let signature = Signature { kind, dtype, mode, algorithm, in_place, root, count, digest };
         mailbox.begin(&signature, run.announcement(), call.timeout);
@@ -210,7 +213,7 @@ impl Session {
             ..*call
         };
         // SAFETY: each half holds an offer for every member.
-        let traded = unsafe { self.execute(&trade, size_of::<Offer>(), 0, 0) };
+        let traded = unsafe { self.execute(&trade, size_of::<Offer>(), 0, 0, None) };
         self.offers = offers;
         traded?;
 

@@ -18,6 +18,7 @@ mod huge;
 mod joining;
 mod lengths;
 mod non_blocking;
+mod norm;
 mod numbers;
 mod settings;
 mod teams;

@@ -159,3 +159,16 @@ fn an_average_divides_once_and_integers_round_toward_zero() {
         check_uniform::<i32>(&world, Op::Avg, [-1.0, -2.0, -5.0], -2.0);
     });
 }
+
+#[test]
+fn fp8_is_moved_but_not_reduced() {
+    Ranks::new(2).run(|world| {
+        let own = [symheap::F8E4M3::from_bits(0xfe + world.rank().index() as u8)];
+        let mut all = [own[0]; 2];
+        world.all_gather(&own, &mut all).unwrap();
+        assert_eq!(all.map(|it| it.to_bits()), [0xfe, 0xff]);
+        world.barrier().unwrap();
+        let error = world.all_reduce_in_place(&mut all, Op::Max).unwrap_err();
+        crate::support::assert_mentions(&error, &["f8e4m3 can be moved but not reduced"]);
+    });
+}

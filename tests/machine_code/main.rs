@@ -149,6 +149,10 @@ fn is_sampled(turn: usize, program: &str) -> bool {
     let is_named = |dtype: &DType| program.split('-').any(|part| part == dtype.name());
     let is_among = |architectures: [&str; 2]| architectures.contains(&ARCHITECTURES[turn]);
     match DType::ALL.iter().enumerate().find(|(_, dtype)| is_named(dtype)) {
+        // Most of it is the plan kernel.
+        _ if program.starts_with("norm-") => {
+            program == "norm-bf16" && is_among(["sm_90", "gfx942"])
+        }
         _ if program.ends_with("-ibgda") => match program.split('-').collect::<Vec<_>>()[..] {
             ["plan", "bf16", _] | ["nic", _] => is_among(["sm_80", "gfx942"]),
             ["messages", _] => is_among(["sm_100", "gfx90a"]),

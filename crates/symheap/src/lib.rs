@@ -51,6 +51,7 @@ mod element;
 mod experts;
 mod gpu;
 mod matmul;
+mod norm;
 mod operand;
 mod pending;
 mod raw;
@@ -82,6 +83,7 @@ pub use matmul::{
     Factor, GatherOperands, Matmul, PackedWeights, Precision, Product, RawFactor, Scaled,
     WeightLayout,
 };
+pub use norm::RmsNorm;
 pub use operand::{Input, Output};
 pub use pending::{Failed, Pending};
 pub use raw::{RawSlice, Stream};

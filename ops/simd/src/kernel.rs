@@ -3,9 +3,11 @@
 mod divide;
 mod extent;
 mod fold;
+mod norm;
 
 pub(crate) use divide::Divide;
 pub(crate) use fold::Fold;
+pub(crate) use norm::Norm;
 
 use std::ops::Range;
 

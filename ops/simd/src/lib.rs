@@ -12,6 +12,7 @@ mod convert;
 mod float_mode;
 mod isa;
 mod kernel;
+mod norm;
 mod reducer;
 mod table;
 mod vector;
@@ -19,5 +20,6 @@ mod vectorized;
 
 pub use convert::{copy, narrow, widen};
 pub use isa::{Isa, Simd};
+pub use norm::{Rows, add_and_normalize};
 pub use reducer::{Form, Reducer, Store};
 pub use vectorized::vectorized;

@@ -14,7 +14,7 @@ mod two_shot;
 use crate::plan::{Algorithm, Builder, Pattern, Plan, Spread, Task};
 
 /// The algorithms that can do `pattern`.
-pub fn offered(pattern: Pattern) -> &'static [Algorithm] {
+pub const fn offered(pattern: Pattern) -> &'static [Algorithm] {
     use Algorithm::{Direct, Doubling, Eager, Hierarchical, Tree, TwoShot};
     match pattern {
         Pattern::Barrier => &[Eager, Doubling],

@@ -9,7 +9,7 @@ const PORT: usize = 384;
 const RING: usize = 384;
 pub const SLOTS: usize = 4;
 
-/// `GRAIN` of `kernels/plan.cu`.
+/// `GRAIN` of `kernels/plan.h`.
 pub const GRAIN: usize = 128;
 
 /// The heap, and the allocations that can be registered with a team at once.

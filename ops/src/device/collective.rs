@@ -14,6 +14,7 @@ use super::{Access, DeviceSession, Launching};
 use crate::algorithms;
 use crate::executor::{Call, Counts};
 use crate::header::{Kind, Signature};
+use crate::norm::Norm;
 use crate::partition::Partition;
 use crate::plan::{Algorithm, Pattern, Task};
 use crate::select::select_on_device;
@@ -26,7 +27,7 @@ const BYTES_PER_BLOCK: usize = THREADS * 16;
 
 const STAGED: u64 = Remote::NOWHERE;
 
-/// `PlanCall` of `kernels/plan.cu`. Pairs are of the input and the output.
+/// `PlanCall` of `kernels/plan.h`. Pairs are of the input and the output.
 #[repr(C)]
 struct PlanCall {
     call: KernelCall,
@@ -42,6 +43,7 @@ struct PlanCall {
     longest: usize,
     capacity: usize,
     room: usize,
+    stretch: usize,
     areas_at: usize,
     lane_bytes: usize,
     boxes_at: usize,
@@ -50,6 +52,15 @@ struct PlanCall {
     stage_bytes: u32,
     is_all_pairs: u32,
     is_pairwise: u32,
+}
+
+/// `Norm` of `kernels/norm.cu`.
+#[repr(C)]
+struct KernelNorm {
+    residual: usize,
+    weight: usize,
+    hidden: u32,
+    epsilon: f32,
 }
 
 /// A buffer's blocks.
@@ -69,7 +80,32 @@ impl Session {
     pub unsafe fn run_on_device(&mut self, call: &Call<'_>, launching: Launching) -> Result<()> {
         self.on_device(launching, call.kind, |session, device| {
             // SAFETY: passed on to the caller.
-            session.last_algorithm = Some(unsafe { device.launch_plan(call) }?);
+            session.last_algorithm = Some(unsafe { device.launch_plan(call, None) }?);
+            Ok(())
+        })
+    }
+
+    /// Queues an all-reduce with RMSNorm on the GPU.
+    ///
+    /// # Safety
+    /// As for [`Self::all_reduce_norm`], until the call has run.
+    pub unsafe fn all_reduce_norm_on_device(
+        &mut self,
+        call: &Call<'_>,
+        norm: &Norm,
+        launching: Launching,
+    ) -> Result<()> {
+        self.on_device(launching, call.kind, |session, device| {
+            let row_bytes = norm.hidden * call.dtype.size();
+            let residual = Span { address: norm.residual, bytes: norm.rows * row_bytes }.into();
+            let weight = Span { address: norm.weight, bytes: row_bytes }.into();
+            // SAFETY: passed on to the caller.
+            unsafe {
+                device.borrow(residual, Access::Read)?;
+                let residual = device.borrow(residual, Access::Write)?;
+                let norm = Norm { residual, weight: device.borrow(weight, Access::Read)?, ..*norm };
+                session.last_algorithm = Some(device.launch_plan(call, Some(&norm))?);
+            }
             Ok(())
         })
     }
@@ -90,20 +126,28 @@ impl Session {
 impl DeviceSession {
     /// # Safety
     /// As for [`Session::run_on_device`].
-    unsafe fn launch_plan(&mut self, call: &Call<'_>) -> Result<Algorithm> {
+    unsafe fn launch_plan(&mut self, call: &Call<'_>, norm: Option<&Norm>) -> Result<Algorithm> {
         let (me, size) = (self.team.group.me(), self.team.group.size());
         let Call { kind, dtype, .. } = *call;
         let task = Task { pattern: kind.pattern(), size: size as u32, root: call.root as u32 };
         let is_pairwise = matches!(call.counts, Counts::Pairwise { .. });
         let (longest, count, digest) = call.counts.as_announced();
-        let in_place = kind == Kind::AllReduce && call.is_in_place();
+        let (count, digest) = norm.map_or((count, digest), Norm::as_announced);
+        let row_bytes = norm.map(|norm| norm.hidden * dtype.size());
+        let in_place = task.pattern == Pattern::AllReduce && call.is_in_place();
         // Ranks do not know each other's lengths in a pairwise call, and must choose alike.
         let shared_bytes = if is_pairwise { usize::MAX } else { longest * dtype.size() };
-        let select = || select_on_device(kind, &self.team.spread, shared_bytes, in_place);
+        let select = || match select_on_device(kind, &self.team.spread, shared_bytes, in_place) {
+            // One lane sums a row, and would take a round for each inbox of it.
+            Algorithm::Eager if row_bytes > Some(2 * self.team.areas.inbox_bytes) => {
+                Algorithm::Direct
+            }
+            chosen => chosen,
+        };
         let algorithm = call.algorithm.unwrap_or_else(select);
 
-        let (blocks, longest) =
-            geometry(call, task, me, algorithms::slices(algorithm, task.pattern), longest);
+        let grain = algorithms::slices(algorithm, task.pattern).then(|| row_bytes.unwrap_or(GRAIN));
+        let (blocks, longest) = geometry(call, task, me, grain, longest);
         let has = [task.has_input(me as u32), task.has_output(me as u32)];
         let spans = [0, 1].map(|side| Span {
             address: [call.input, call.output][side],
@@ -140,6 +184,12 @@ impl DeviceSession {
         let inbox = if plan.uses_inboxes() { areas.inbox_bytes } else { box_bytes };
         let room = plan.room(task, inbox, |blocks| share(areas.stage_bytes, blocks));
         let widest = if plan.style.has_partials { dtype.accumulator() } else { dtype };
+        let wanted = match row_bytes {
+            Some(row_bytes) => spans[1].bytes.div_ceil(BYTES_PER_BLOCK).min(longest / row_bytes),
+            None if is_pairwise => most_blocks,
+            None => longest.div_ceil(BYTES_PER_BLOCK),
+        };
+        let lanes = wanted.clamp(1, most_blocks);
         let arguments = PlanCall {
             call: kernel_call,
             plan: block.address(),
@@ -154,6 +204,7 @@ impl DeviceSession {
             longest,
             capacity: share(room, widest.size() / dtype.size()),
             room,
+            stretch: row_bytes.map_or(0, |row| longest.div_ceil(lanes).next_multiple_of(row)),
             areas_at: areas.lane_areas,
             lane_bytes: areas.lane_bytes,
             boxes_at,
@@ -167,13 +218,14 @@ impl DeviceSession {
             .into(),
             is_pairwise: is_pairwise.into(),
         };
-        let wanted = if is_pairwise { most_blocks } else { longest.div_ceil(BYTES_PER_BLOCK) };
-        let grid =
-            Grid { blocks: wanted.clamp(1, most_blocks), threads: THREADS, shared_bytes: *bytes };
+        let grid = Grid { blocks: lanes, threads: THREADS, shared_bytes: *bytes };
         let arguments = (&raw const arguments).cast::<c_void>();
         // SAFETY: these are the kernels' parameters; the buffers are the caller's promise.
         let launched = unsafe {
-            if let Counts::Even(_) = call.counts {
+            if let Some(&Norm { residual, weight, hidden, epsilon, .. }) = norm {
+                let norm = KernelNorm { residual, weight, hidden: hidden as u32, epsilon };
+                team.gpu().launch(&kernels[0], grid, &[arguments, super::argument(&norm)], stream)
+            } else if let Counts::Even(_) = call.counts {
                 team.gpu().launch(&kernels[0], grid, &[arguments], stream)
             } else {
                 let starts: [[usize; MOST_MEMBERS + 1]; 2] = blocks.map(|blocks| {
@@ -201,11 +253,12 @@ impl DeviceSession {
 }
 
 /// The blocks of the input and of the output, and the bytes of the longest that we know of.
+/// If the algorithm slices the buffers, it does so in multiples of `grain`.
 fn geometry<'a>(
     call: &Call<'a>,
     Task { pattern, size, .. }: Task,
     me: usize,
-    is_sliced: bool,
+    grain: Option<usize>,
     longest: usize,
 ) -> ([Blocks<'a>; 2], usize) {
     let (size, width) = (size as usize, call.dtype.size());
@@ -214,8 +267,8 @@ fn geometry<'a>(
         end: count * width * if is_split { size } else { 1 },
     };
     let blocks = match call.counts {
-        Counts::Even(count) if is_sliced => {
-            let each = (count * width).div_ceil(size).next_multiple_of(GRAIN);
+        Counts::Even(count) if grain.is_some() => {
+            let each = (count * width).div_ceil(size).next_multiple_of(grain.unwrap_or(1));
             return ([Blocks::Even { each, end: count * width }; 2], each);
         }
         Counts::Even(count) => {

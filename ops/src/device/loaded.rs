@@ -26,6 +26,7 @@ pub struct Uploaded {
 pub struct Loaded {
     /// For even counts, and for uneven ones.
     plan_kernels: [Option<[Kernel; 2]>; DType::ALL.len()],
+    norm_kernels: [Option<[Kernel; 1]>; DType::ALL.len()],
     message_kernel: Option<Kernel>,
     plans: HashMap<(Algorithm, u8, u32), Uploaded>,
     rewrite_plan: Option<fn(&mut Plan)>,
@@ -33,9 +34,14 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(team: &DeviceTeam, options: &Options) -> Result<Self> {
-        let (plan_kernels, message_kernel, plans) = Default::default();
-        let mut loaded =
-            Self { plan_kernels, message_kernel, plans, rewrite_plan: options.rewrite_plan };
+        let (plan_kernels, norm_kernels, message_kernel, plans) = Default::default();
+        let mut loaded = Self {
+            plan_kernels,
+            norm_kernels,
+            message_kernel,
+            plans,
+            rewrite_plan: options.rewrite_plan,
+        };
         // Later, loading would wait for the kernel of a rank that has gone on to wait for this one.
         if team.ranks_on_gpu() > 1 {
             loaded.message_kernel(team)?;
@@ -56,11 +62,17 @@ impl Loaded {
         team: &DeviceTeam,
         (kind, dtype): (Kind, DType),
         (algorithm, task): (Algorithm, Task),
-    ) -> Result<(&[Kernel; 2], &Uploaded)> {
+    ) -> Result<(&[Kernel], &Uploaded)> {
         let dtype = if task.pattern.reduces() { dtype } else { DType::F32 };
-        let kernels = match &mut self.plan_kernels[dtype as usize] {
-            Some(kernels) => kernels,
-            missing => {
+        let slots =
+            (&mut self.plan_kernels[dtype as usize], &mut self.norm_kernels[dtype as usize]);
+        let kernels: &[Kernel] = match (kind, slots) {
+            (Kind::AllReduceNorm, (_, Some(kernel))) => kernel,
+            (Kind::AllReduceNorm, (_, missing)) => {
+                missing.insert([team.kernel(&Program::norm(dtype), "symheap_norm")?])
+            }
+            (_, (Some(kernels), _)) => kernels,
+            (_, (missing, _)) => {
                 let program = Program::plan(dtype);
                 let even = team.kernel(&program, "symheap_plan")?;
                 missing.insert([even, team.kernel(&program, "symheap_uneven_plan")?])

@@ -1,4 +1,4 @@
-//! Turns a plan into the steps of `kernels/plan.cu`, where a block signals many members at once.
+//! Turns a plan into the steps of `kernels/plan.h`, where a block signals many members at once.
 //!
 //! Two things change, and neither adds a wait or lets a signal overtake the data before it: signals
 //! are held back until the next wait, and a reduction writes the copies of its result itself.

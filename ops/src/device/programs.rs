@@ -10,7 +10,7 @@ macro_rules! headers {
 }
 
 const HEADERS: &[(&str, &str)] =
-    headers!["element.h", "fp8.h", "lane.h", "reduce.h", "target.h", "tree.h"];
+    headers!["element.h", "fp8.h", "lane.h", "plan.h", "reduce.h", "target.h", "tree.h"];
 
 const HAS_NIC: &str = "#define SYMHEAP_HAS_NIC";
 
@@ -56,12 +56,19 @@ impl Program {
         let kernel = include_str!("../../kernels/plan.cu");
         Self::new(format!("plan-{dtype}"), &format!("#define ELEMENT {dtype:?}\n{kernel}"), &[])
     }
+
+    /// The kernel of the all-reduce with RMSNorm.
+    pub fn norm(dtype: DType) -> Self {
+        let kernel = include_str!("../../kernels/norm.cu");
+        Self::new(format!("norm-{dtype}"), &format!("#define ELEMENT {dtype:?}\n{kernel}"), &[])
+    }
 }
 
 /// Every program that the library may compile for an architecture.
 pub fn programs(vendor: Vendor, architecture: &str) -> Vec<Program> {
     let reducible = DType::ALL.iter().filter(|dtype| !dtype.is_fp8());
     let plans = reducible.map(|&dtype| Program::plan(dtype)).chain([Program::messages()]);
+    let plans = plans.chain([DType::F32, DType::F16, DType::Bf16].map(Program::norm));
     let all =
         plans.chain([Program::one_sided()]).chain(super::fused::programs(vendor, architecture));
     all.flat_map(|program| [program.for_nic(), program]).chain([Program::nic()]).collect()

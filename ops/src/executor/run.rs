@@ -1,6 +1,7 @@
 //! One call in progress. It never blocks: it says what it is waiting for, and can be resumed.
 
 mod places;
+mod rows;
 
 use std::ops::Range;
 
@@ -12,6 +13,7 @@ use super::Call;
 use super::geometry::Geometry;
 use super::lending::lend_input;
 use crate::mailbox::{Announcement, Location, Mailbox};
+use crate::norm::Norm;
 use crate::plan::{Extent, Place, Plan, Region, Step, Task};
 
 /// Announced in place of a packed key: the data is in the team's staging area.
@@ -41,6 +43,7 @@ unsafe impl Send for Buffers {}
 
 pub struct Run<'a> {
     call: &'a Call<'a>,
+    norm: Option<&'a Norm>,
     plan: &'a Plan,
     /// For an uneven all-to-all: where our block starts in each member's input.
     remote_starts: &'a [usize],
@@ -54,6 +57,8 @@ pub struct Run<'a> {
     next: usize,
     /// Whether the next step has asked a link for what it needs.
     has_requested: bool,
+    /// The rounds whose rows have been normalised.
+    finished_rounds: usize,
 }
 
 impl<'a> Run<'a> {
@@ -63,7 +68,7 @@ impl<'a> Run<'a> {
     /// As for [`Self::poll`].
     #[inline]
     pub unsafe fn new(
-        call: &'a Call<'a>,
+        (call, norm): (&'a Call<'a>, Option<&'a Norm>),
         (task, plan): (Task, &'a Plan),
         (longest, remote_starts): (usize, &'a [usize]),
         mailbox: &mut Mailbox,
@@ -84,6 +89,7 @@ impl<'a> Run<'a> {
         let is_large = geometry.output_len * call.dtype.size() >= STREAMING_BYTES;
         Self {
             call,
+            norm,
             plan,
             remote_starts,
             geometry,
@@ -91,8 +97,8 @@ impl<'a> Run<'a> {
             isa,
             reducer: Reducer::new(isa, call.dtype, call.op, group.size()),
             announcement: [input, output].map(|key| key.map_or(STAGED, Remote::pack)),
-            // In place, the lines are in the cache already.
-            output_store: if is_large && !call.is_in_place() {
+            // In place, the lines are in the cache already. A norm is about to read them.
+            output_store: if is_large && !call.is_in_place() && norm.is_none() {
                 Store::Streaming
             } else {
                 Store::Cached
@@ -100,6 +106,7 @@ impl<'a> Run<'a> {
             round: 0,
             next: 0,
             has_requested: false,
+            finished_rounds: 0,
         }
     }
 
@@ -130,6 +137,19 @@ impl<'a> Run<'a> {
         buffers: &mut Buffers,
     ) -> Result<Progress> {
         loop {
+            if let Some(norm) = self.norm
+                && self.next == self.plan.round_steps
+                && self.finished_rounds == self.round
+                && !self.sums_alone()
+            {
+                if !mailbox.is_idle()? {
+                    return Ok(Progress::AwaitsLink);
+                }
+                mailbox.ring();
+                // SAFETY: the round is over, and links are idle.
+                unsafe { self.finish_round(norm, mailbox.group.size()) };
+                self.finished_rounds += 1;
+            }
             if self.next == self.plan.round_steps && self.round + 1 < self.geometry.rounds {
                 (self.round, self.next) = (self.round + 1, 0);
                 mailbox.next_round();
@@ -250,7 +270,10 @@ impl<'a> Run<'a> {
         if !mailbox.is_idle()? {
             return Ok(false);
         }
-        if let Location::Near(out) = self.locate(to, count * self.width(form), mailbox)? {
+        if let Some(norm) = self.norm.filter(|_| self.sums_alone()) {
+            // SAFETY: each operand holds `count` elements, and links are idle.
+            unsafe { self.sum_rows(norm, reducer, &mut buffers.operands) };
+        } else if let Location::Near(out) = self.locate(to, count * self.width(form), mailbox)? {
             // A slice that we go on to send must stay in the cache.
             let store = if self.plan.style.slices_buffers {
                 Store::Cached

@@ -22,7 +22,7 @@ pub(crate) struct Fold<const FROM: usize, const TO: usize, const OP: usize>;
 fn out_of_line() {}
 
 /// Two registers of accumulators, so that 16-bit floats are loaded and stored a register at a time.
-type Block<V> = [V; 2];
+pub(super) type Block<V> = [V; 2];
 
 impl<const FROM: usize, const TO: usize, const OP: usize> Fold<FROM, TO, OP> {
     const FROM: DType = DType::ALL[FROM];
@@ -35,7 +35,11 @@ impl<const FROM: usize, const TO: usize, const OP: usize> Fold<FROM, TO, OP> {
     /// # Safety
     /// As for [`Extent::load`], of the block that starts at element `at`.
     #[inline(always)]
-    unsafe fn load<V: Vector>(operand: *const u8, at: usize, extent: impl Extent) -> Block<V> {
+    pub(super) unsafe fn load<V: Vector>(
+        operand: *const u8,
+        at: usize,
+        extent: impl Extent,
+    ) -> Block<V> {
         let size = Self::FROM.size();
         // SAFETY: the caller's promise.
         unsafe {
@@ -80,7 +84,7 @@ impl<const FROM: usize, const TO: usize, const OP: usize> Fold<FROM, TO, OP> {
     }
 
     #[inline(always)]
-    fn finish<V: Vector>(mut block: Block<V>, divisor: usize) -> Block<V> {
+    pub(super) fn finish<V: Vector>(mut block: Block<V>, divisor: usize) -> Block<V> {
         if const { Self::LANE.is_float() } {
             if const { matches!(Self::OP, Op::Sum) } && divisor != 1 {
                 out_of_line();
@@ -99,7 +103,7 @@ impl<const FROM: usize, const TO: usize, const OP: usize> Fold<FROM, TO, OP> {
     /// # Safety
     /// As for [`Extent::store`].
     #[inline(always)]
-    unsafe fn store<V: Vector>(block: Block<V>, out: *mut u8, extent: impl Extent) {
+    pub(super) unsafe fn store<V: Vector>(block: Block<V>, out: *mut u8, extent: impl Extent) {
         let size = Self::TO.size();
         // SAFETY: the caller's promise.
         unsafe {

@@ -12,7 +12,7 @@ const PORT: usize = 512;
 /// `FarRing` of `kernels/messages.cu`.
 const RING: usize = 384;
 
-/// `BOXES` of `kernels/plan.cu`.
+/// `BOXES` of `kernels/plan.h`.
 const BOXES: usize = 3;
 
 /// Offsets within the scratch, which starts with a [`FarState`]. Whatever is sent is first written

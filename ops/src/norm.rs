@@ -1,0 +1,78 @@
+//! All-reduce with a residual add and RMSNorm.
+//!
+//! Any plan of the all-reduce leaves the sum in the output, a piece at a time. Each rank turns a
+//! row into its result as soon as the row is whole, while it is still in the cache.
+
+use std::ops::Range;
+
+use symheap_core::Result;
+use symheap_simd::{Isa, Rows, add_and_normalize};
+
+use crate::executor::{Call, Counts};
+use crate::session::Session;
+
+/// What an all-reduce with RMSNorm has beside the all-reduce's own [`Call`].
+#[derive(Clone, Copy, Debug)]
+pub struct Norm {
+    /// The rows of the input, the residual and the output: below 2^32.
+    pub rows: usize,
+    /// The elements of a row: at least one, and below 2^32.
+    pub hidden: usize,
+    /// What is added to a row's mean square.
+    pub epsilon: f32,
+    /// The residual's address.
+    pub residual: usize,
+    /// The address of a factor for each column.
+    pub weight: usize,
+}
+
+impl Norm {
+    /// The count and the digest of a header.
+    pub(crate) fn as_announced(&self) -> (usize, u64) {
+        (self.rows << 32 | self.hidden, self.epsilon.to_bits().into())
+    }
+
+    /// Finishes some `rows` of `call`, given the address of the first row of all sums.
+    ///
+    /// # Safety
+    /// The buffers are valid, and nothing else uses these rows of them.
+    pub(crate) unsafe fn finish(&self, isa: Isa, call: &Call<'_>, sums: usize, rows: Range<usize>) {
+        if rows.is_empty() {
+            return;
+        }
+        let at = |buffer: usize| (buffer + rows.start * self.hidden * call.dtype.size()) as *mut u8;
+        let rows = Rows {
+            dtype: call.dtype,
+            count: rows.len(),
+            hidden: self.hidden,
+            epsilon: self.epsilon,
+            sums: at(sums),
+            residual: at(self.residual),
+            weight: self.weight as *const u8,
+            output: at(call.output),
+        };
+        // SAFETY: passed on to the caller.
+        unsafe { add_and_normalize(isa, &rows) }
+    }
+}
+
+impl Session {
+    /// Runs an all-reduce with RMSNorm to its end.
+    ///
+    /// # Safety
+    /// As for [`Self::run`]. The residual and the weight are valid too, and overlap nothing that
+    /// is written.
+    pub unsafe fn all_reduce_norm(&mut self, call: &Call<'_>, norm: &Norm) -> Result<()> {
+        let (count, digest) = norm.as_announced();
+        // SAFETY: passed on to the caller.
+        self.guarded(|session| unsafe {
+            if session.mailbox.group.size() > 1 {
+                return session.execute(call, norm.rows * norm.hidden, count, digest, Some(norm));
+            }
+            // The input is the sum, so the plan only has to count the call.
+            session.execute(&Call { counts: Counts::Even(0), ..*call }, 0, count, digest, None)?;
+            norm.finish(session.isa, call, call.input, 0..norm.rows);
+            Ok(())
+        })
+    }
+}
