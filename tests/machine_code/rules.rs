@@ -33,7 +33,7 @@ pub fn rule(program: &str, kernel: &str) -> Option<Rule> {
             _ if has_type("bf16") => requiring(&[SIGNALS, WIDE, &[TensorBf16]]),
             _ => Rule { forbidden: vec![Tensor], ..requiring(&[SIGNALS, WIDE]) },
         },
-        "symheap_nic_transfer" => requiring(&[SIGNALS, WIDE]),
+        "symheap_nic_transfer" | "symheap_norm" => requiring(&[SIGNALS, WIDE]),
         "symheap_nic_atomic" | "symheap_nic_trial" => requiring(&[SIGNALS]),
         "symheap_meet" => requiring(&[SIGNALS]),
         "symheap_copy_matrix" => requiring(&[WIDE]),
