@@ -5,10 +5,11 @@
 //! makes one put of all that an expert has for it.
 
 use symheap_core::{Result, Span, copy_shared};
+use symheap_simd::copy;
 
 use super::areas::ENTRY;
 use super::arithmetic::Term;
-use super::host::{HostExperts, Run};
+use super::host::{HostExperts, Run, store_for};
 use super::routes::Route;
 use super::{Combine, Half, MOST_TOP_K, Results, Sums, too_few_rows};
 use crate::header::Kind;
@@ -67,19 +68,22 @@ impl HostExperts {
         let (me, peers) = (exchange.group.me(), exchange.group.peers());
         // A link works while we copy for the near members.
         let far = peers.filter(|&peer| exchange.is_far(peer));
-        let mut in_outbox = 0;
+        let (mut in_outbox, store) = (0, store_for(self.rows(), areas.row));
         for member in far.chain(exchange.near_peers()).chain((half == Half::Send).then_some(me)) {
             let is_far = exchange.is_far(member);
             let is_put = |run: &&Run| run.len > 0 && (is_far || !is_lent);
             for &Run { row, position, len } in self.runs_of(member).iter().filter(is_put) {
                 let from = Span { address: results.rows + row * areas.row, bytes: len * areas.row };
                 let to = side + areas.landing + position * areas.row;
-                if is_far && half == Half::Send && in_outbox + len <= areas.most_rows {
-                    let copy = side + areas.outbox + in_outbox * areas.row;
+                if let Some(to) = exchange.mapped(member, to) {
+                    // SAFETY: the rows are within the results, and the member has finished with this side.
+                    unsafe { copy(self.isa, from.address as _, to as _, from.bytes, store) };
+                } else if half == Half::Send && in_outbox + len <= areas.most_rows {
+                    let kept = side + areas.outbox + in_outbox * areas.row;
                     in_outbox += len;
                     // SAFETY: the rows are within the results, and the outbox has room for them.
-                    unsafe { copy_shared(from.address, exchange.local(copy), from.bytes) };
-                    exchange.forward(member, copy, to, from.bytes)?;
+                    unsafe { copy_shared(from.address, exchange.local(kept), from.bytes) };
+                    exchange.forward(member, kept, to, from.bytes)?;
                 } else {
                     // SAFETY: the member has finished with this side, and the results outlive `end`.
                     unsafe { mailbox.put(from, member, exchange.in_heap(to)) }?;

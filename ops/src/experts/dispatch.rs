@@ -9,7 +9,7 @@ use symheap_core::{DType, Result, Span, copy_shared};
 use symheap_simd::{Store, copy};
 
 use super::areas::ENTRY;
-use super::host::{HostExperts, Run};
+use super::host::{HostExperts, Run, store_for};
 use super::routes::Stray;
 use super::{Batches, Dispatch, Half, Tokens, bad_id, too_few_rows};
 use crate::header::Kind;
@@ -141,11 +141,12 @@ impl HostExperts {
             return Err(too_few_rows(group.lanes().rank(), KIND, self.rows_used, batches.capacity));
         }
         let me = group.me();
+        let store = store_for(self.rows(), self.shape.hidden * self.shape.row_dtype().size());
         for member in [me].into_iter().chain(group.peers()) {
             let in_place = if member == me { own } else { self.exchange.borrowed(member) };
             let records = in_place.unwrap_or(self.parcel_of(member) + self.exchange.areas.records);
             // SAFETY: the member has announced those records, and the batches have room for all runs.
-            unsafe { self.deliver(member, records, batches) };
+            unsafe { self.deliver(member, records, batches, store) };
         }
         Ok(())
     }
@@ -174,7 +175,7 @@ impl HostExperts {
     }
 
     /// Copies a member's `records` to their rows, token by token, so that each is fetched once.
-    unsafe fn deliver(&mut self, member: usize, records: usize, batches: &Batches) {
+    unsafe fn deliver(&mut self, member: usize, records: usize, batches: &Batches, store: Store) {
         let (shape, record_bytes) = (self.shape, self.exchange.areas.record);
         let list = (self.parcel_of(member) + (shape.experts + 1) * ENTRY) as *const u32;
         let mut deliveries = std::mem::take(&mut self.deliveries);
@@ -187,7 +188,6 @@ impl HostExperts {
         deliveries.sort_unstable();
         let (row_bytes, scale_bytes) =
             (shape.hidden * shape.row_dtype().size(), shape.scales() * ENTRY);
-        let store = Store::Cached;
         for [slot, row] in deliveries.iter().map(|pair| pair.map(|it| it as usize)) {
             let record = records + slot / shape.top_k * record_bytes;
             let (from, to) = (record + scale_bytes, batches.rows + row * row_bytes);

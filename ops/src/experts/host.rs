@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use symheap_core::Result;
-use symheap_simd::Isa;
+use symheap_simd::{Isa, Store};
 
 use super::Shape;
 use super::areas::Areas;
@@ -11,6 +11,20 @@ use super::arithmetic::Arithmetic;
 use super::exchange::Exchange;
 use super::routes::Routes;
 use crate::group::{Group, Layout};
+
+/// So many bytes of rows leave the cache before they are read, and are written twice as fast past it.
+const STREAMING_BYTES: usize = 4 << 20;
+
+/// Each copy past the cache ends with a fence, which a shorter row does not pay for.
+const SHORTEST_STREAMED_ROW: usize = 2 << 10;
+
+/// How to write so many `rows`, one or a few at a time.
+pub(super) fn store_for(rows: usize, row_bytes: usize) -> Store {
+    match row_bytes >= SHORTEST_STREAMED_ROW && rows * row_bytes >= STREAMING_BYTES {
+        true => Store::Streaming,
+        false => Store::Cached,
+    }
+}
 
 /// One member's rows for one of our experts.
 #[derive(Clone, Copy, Default)]
@@ -69,6 +83,11 @@ impl HostExperts {
             shape,
             isa,
         })
+    }
+
+    /// The rows that the last dispatch brought.
+    pub(super) fn rows(&self) -> usize {
+        self.runs.iter().map(|run| run.len).sum()
     }
 
     /// The runs of `member`, one for each of our experts.
