@@ -154,13 +154,15 @@ unsafe fn add_block<T: Copy, const N: usize>(
 ) {
     let mut block = [0.0; N];
     for Term { weight, row } in terms {
-        for (lane, sum) in block.iter_mut().enumerate() {
-            // SAFETY: passed on to the caller.
-            *sum = weight.mul_add(widen(unsafe { *(row as *const T).add(at + lane) }), *sum);
+        // SAFETY: passed on to the caller.
+        let values = unsafe { (row as *const T).add(at).cast::<[T; N]>().read() };
+        for lane in 0..N {
+            block[lane] = weight.mul_add(widen(values[lane]), block[lane]);
         }
     }
-    for (lane, sum) in block.into_iter().enumerate() {
-        // SAFETY: passed on to the caller.
-        unsafe { sums.add(at + lane).write(if sum.is_nan() { CANONICAL_NAN } else { sum }) };
+    for sum in &mut block {
+        *sum = if sum.is_nan() { CANONICAL_NAN } else { *sum };
     }
+    // SAFETY: passed on to the caller.
+    unsafe { sums.add(at).cast::<[f32; N]>().write(block) };
 }
