@@ -47,7 +47,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 /// After a warm-up, `call` allocates for no length, old or new, nor while it waits for a late rank.
-fn assert_allocates_nothing(team: &Team, what: &str, mut call: impl FnMut(usize)) {
+pub fn assert_allocates_nothing(team: &Team, what: &str, mut call: impl FnMut(usize)) {
     const WARM_UP: [usize; 4] = [LONGEST, 20_000, 1000, 1];
     WARM_UP.into_iter().for_each(&mut call);
     let new_lengths = (2..40).map(|step| step * step * step + 1);

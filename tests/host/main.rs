@@ -10,6 +10,7 @@ mod arguments;
 mod attach;
 mod back_to_back;
 mod disagreement;
+mod experts;
 mod footprint;
 mod forms;
 mod fused;

@@ -2,6 +2,7 @@
 
 mod choice;
 mod device_memory;
+mod experts;
 mod limits;
 
 use crate::succeed;
