@@ -97,8 +97,12 @@ impl Arithmetic {
                     self.isa,
                     #[inline(always)]
                     || {
-                        for (index, block) in values.chunks_mut(SCALE_BLOCK).enumerate() {
+                        let (blocks, rest) = values.as_chunks_mut::<SCALE_BLOCK>();
+                        for (index, block) in blocks.iter_mut().enumerate() {
                             scales.add(index).write(scale_down(block, largest));
+                        }
+                        if !rest.is_empty() {
+                            scales.add(blocks.len()).write(scale_down(rest, largest));
                         }
                     },
                 );
@@ -113,10 +117,16 @@ impl Arithmetic {
 #[inline(always)]
 fn scale_down(block: &mut [f32], largest: f32) -> f32 {
     // Magnitudes are ordered as their bits are, and a maximum of integers can be vectorised.
-    let magnitude = |value: &f32| if value.is_nan() { 0 } else { value.abs().to_bits() };
-    let greatest = f32::from_bits(block.iter().map(magnitude).fold(0, u32::max));
+    let mut greatest = 0;
+    for value in &*block {
+        let bits = value.to_bits() & !(1 << 31);
+        greatest = greatest.max(if bits > f32::INFINITY.to_bits() { 0 } else { bits });
+    }
+    let greatest = f32::from_bits(greatest);
     let scale = (greatest / largest).max(f32::MIN_POSITIVE);
-    block.iter_mut().for_each(|value| *value /= scale);
+    for value in block {
+        *value /= scale;
+    }
     scale
 }
 
