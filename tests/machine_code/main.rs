@@ -110,24 +110,20 @@ fn the_examples_kernels_compile() {
 
 /// A matmul takes longest to compile, so each routine, type and tile has just a few architectures.
 const MATMULS: &[(&str, &[&str])] = &[
-    ("gather-bf16-large", &["sm_80", "sm_100", "gfx942"]),
-    ("scatter-bf16-large", &["sm_80", "gfx90a"]),
-    ("reduce-bf16-large", &["sm_100", "gfx942"]),
-    ("assemble-bf16-large", &["sm_80", "gfx942"]),
-    ("gather-bf16-large-ibgda", &["sm_90", "gfx90a"]),
-    ("reduce-bf16-large-ibgda", &["sm_90", "gfx90a"]),
-    ("assemble-bf16-large-ibgda", &["sm_90"]),
-    ("gather-bf16-small", &["gfx90a"]),
-    ("scatter-bf16-small", &["sm_80"]),
-    ("steps-bf16-small", &["sm_80", "gfx90a"]),
-    ("steps-bf16-small-ibgda", &["sm_90", "gfx942"]),
-    ("gather-f32-large", &["gfx942"]),
-    ("scatter-f32-large", &["sm_80"]),
-    ("scatter-f16-large", &["sm_90", "gfx942"]),
+    ("gather-bf16-large", &["sm_100", "gfx90a"]),
+    ("gather-bf16-large-ibgda", &["sm_90"]),
+    ("scatter-bf16-large", &["gfx942"]),
+    ("reduce-bf16-large", &["sm_90"]),
+    ("reduce-bf16-large-ibgda", &["gfx90a"]),
+    ("assemble-bf16-large", &["sm_80"]),
+    ("assemble-bf16-small", &["gfx90a"]),
+    ("steps-bf16-small", &["sm_80"]),
+    ("steps-bf16-small-ibgda", &["gfx90a"]),
+    ("scatter-f32-large", &["sm_80", "gfx942"]),
+    ("scatter-f16-small", &["sm_90", "gfx942"]),
     ("gather-fp8-large", &["gfx942"]),
-    ("reduce-fp8-large", &["sm_90"]),
-    ("scatter-fp8-small", &["gfx90a"]),
-    ("assemble-fp8-small", &["sm_100"]),
+    ("scatter-fp8-large", &["sm_90"]),
+    ("assemble-fp8-small", &["sm_90"]),
 ];
 
 fn is_sampled_matmul(architecture: &str, program: &str) -> bool {

@@ -91,6 +91,8 @@ impl DeviceSession {
     /// Both matrices are valid until the stream has run.
     unsafe fn queue_packing(&mut self, weights: symheap_matmul::Matrix, to: &Packed) -> Result<()> {
         let (&Packed { dtype, k, n, .. }, address) = (to, to.memory.span().address);
+        // Even if it is not needed: a rank on the same GPU could not load it while ours waits.
+        let kernel = self.team.kernel(&program(), "symheap_pack_weights")?;
         if k == 0 || n == 0 {
             return Ok(());
         }
@@ -105,7 +107,6 @@ impl DeviceSession {
                 unsafe { team.gpu().copy_rows_async(from, to, k * dtype.size(), n, stream) };
             return copied.map_err(team.blame());
         }
-        let kernel = team.kernel(&program(), "symheap_pack_weights")?;
         let packing = Packing {
             from: from.address,
             from_stride: from.pitch / dtype.size(),
