@@ -8,6 +8,7 @@ mod factors;
 mod local;
 mod matmul;
 mod memory;
+mod norm;
 mod number;
 mod operands;
 mod operation;
@@ -49,6 +50,10 @@ enum Work {
     /// The elements of the full buffer.
     Elements(usize),
     Matmul(Shape),
+    Norm {
+        tokens: usize,
+        hidden: usize,
+    },
     Experts(Routing),
 }
 
@@ -91,7 +96,7 @@ fn run(world: &World, args: &Args) -> Result<u8, Stop> {
         progress.start_step(match work {
             Work::Elements(count) => format!("{} of {count} elements", bench.operation),
             Work::Matmul(shape) => format!("{} of {shape}", bench.operation),
-            Work::Experts(Routing { tokens, .. }) => {
+            Work::Norm { tokens, .. } | Work::Experts(Routing { tokens, .. }) => {
                 format!("{} of {tokens} tokens", bench.operation)
             }
         });
@@ -135,6 +140,10 @@ impl<'a> Bench<'a> {
         match operation {
             Operation::Barrier => vec![Work::Elements(0)],
             Operation::FetchAdd => vec![Work::Elements(1)],
+            Operation::AllReduceRmsNorm => {
+                let work = |&tokens| Work::Norm { tokens, hidden: args.hidden() };
+                args.tokens(operation).iter().map(work).collect()
+            }
             Operation::DispatchCombine => {
                 args.tokens(operation).iter().map(|&it| Work::Experts(args.routing(it))).collect()
             }
@@ -155,6 +164,7 @@ impl<'a> Bench<'a> {
                 (Some(args.dtype), self.sized(collective, count)?)
             }
             (_, Work::Matmul(shape), _) => (Some(args.dtype), self.matmul(shape)?),
+            (_, Work::Norm { tokens, hidden }, _) => (Some(args.dtype), self.norm(tokens, hidden)?),
             (_, Work::Experts(routing), _) => (Some(args.dtype), self.experts(routing)?),
         };
         // Summed here, so that the count does not depend on the reductions that it judges.

@@ -25,6 +25,7 @@ named_enum! {
         MatmulReduceScatter = "matmul-reduce-scatter",
         MatmulAllReduce = "matmul-all-reduce",
         MatmulAllGather = "matmul-all-gather",
+        AllReduceRmsNorm = "all-reduce-rms-norm",
         DispatchCombine = "dispatch-combine",
     }
 }
@@ -64,7 +65,7 @@ impl Operation {
 
     /// Whether it is timed at each of `--tokens`.
     pub fn has_tokens(self) -> bool {
-        matches!(self, Self::DispatchCombine)
+        matches!(self, Self::AllReduceRmsNorm | Self::DispatchCombine)
     }
 
     pub fn is_fused(self) -> bool {
@@ -107,7 +108,7 @@ impl Operation {
     pub fn bus_factor(self, ranks: usize) -> f64 {
         let from_peers = (ranks - 1) as f64 / ranks as f64;
         match self {
-            Self::AllReduce | Self::DispatchCombine => 2.0 * from_peers,
+            Self::AllReduce | Self::AllReduceRmsNorm | Self::DispatchCombine => 2.0 * from_peers,
             _ if self.is_sharded() => from_peers,
             _ => 1.0,
         }

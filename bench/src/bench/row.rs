@@ -14,16 +14,18 @@ const COMMON_KEYS: [&str; 9] =
 const TRANSFER_KEYS: [&str; 3] = ["bytes", "algbw_gbs", "busbw_gbs"];
 const BURST_KEYS: [&str; 2] = ["doorbells_per_put", "completions_per_put"];
 const MATMUL_KEYS: [&str; 6] = ["m", "n", "k", "gflops", "unfused_us", "matmul_us"];
+const NORM_KEYS: [&str; 3] = ["tokens", "hidden", "unfused_us"];
 const EXPERT_KEYS: [&str; 6] =
     ["tokens", "hidden", "top_k", "experts", "dispatch_us", "combine_us"];
 
 /// The keys of all the operations asked for.
 pub fn keys(args: &Args) -> Vec<&'static str> {
     let has = |operation| args.operations.contains(&operation);
-    let groups: [(bool, &[&str]); 4] = [
+    let groups: [(bool, &[&str]); 5] = [
         (args.operations.iter().any(|operation| !operation.is_matmul()), &TRANSFER_KEYS),
         (has(Operation::PutBurst), &BURST_KEYS),
         (args.operations.iter().any(|operation| operation.is_matmul()), &MATMUL_KEYS),
+        (has(Operation::AllReduceRmsNorm), &NORM_KEYS),
         (has(Operation::DispatchCombine), &EXPERT_KEYS),
     ];
     let wanted = groups.into_iter().filter(|group| group.0).flat_map(|group| group.1).copied();
@@ -102,6 +104,7 @@ impl Row<'_> {
                 let figures = [self.billions_per_second(shape.flops()), unfused_us, matmul_us];
                 add(&MATMUL_KEYS, &[shape.m, shape.n, shape.k], &figures);
             }
+            Work::Norm { tokens, hidden } => add(&NORM_KEYS, &[tokens, hidden], &[unfused_us]),
             Work::Experts(Routing { tokens, hidden, top_k, experts }) => {
                 add(&EXPERT_KEYS, &[tokens, hidden, top_k, experts], &[dispatch_us, combine_us]);
             }
@@ -115,6 +118,7 @@ impl Row<'_> {
         match self.work {
             Work::Elements(count) => Some(count),
             Work::Matmul(_) => None,
+            Work::Norm { tokens, hidden } => Some(tokens * hidden),
             Work::Experts(routing) => Some(routing.tokens * routing.top_k * routing.hidden),
         }
     }

@@ -44,6 +44,17 @@ const MATMUL_COLUMNS: [Column; 11] = [
     ("#wrong", "", 7),
 ];
 
+const NORM_COLUMNS: [Column; 8] = [
+    ("tokens", "", 7),
+    ("hidden", "", 7),
+    ("type", "", 6),
+    ("algorithm", "", 10),
+    ("time", "(us)", 11),
+    ("unfused", "(us)", 11),
+    ("speedup", "", 8),
+    ("#wrong", "", 7),
+];
+
 const EXPERT_COLUMNS: [Column; 10] = [
     ("tokens", "", 7),
     ("hidden", "", 7),
@@ -87,6 +98,7 @@ impl Table {
         let (operation, measured) = (row.operation, &row.measured);
         let columns: &[Column] = match measured.per_put {
             _ if operation.is_matmul() => &MATMUL_COLUMNS,
+            _ if operation == Operation::AllReduceRmsNorm => &NORM_COLUMNS,
             _ if operation == Operation::DispatchCombine => &EXPERT_COLUMNS,
             Some(_) => &[&TRANSFER_COLUMNS[..], &BURST_COLUMNS].concat(),
             None => &TRANSFER_COLUMNS,
@@ -133,6 +145,16 @@ impl Table {
                 format!("{:.1}", row.billions_per_second(shape.flops())),
                 format!("{:.1}", measured.unfused_us),
                 format!("{:.1}", measured.matmul_us),
+                format!("{:.2}", measured.unfused_us / measured.time_us),
+                measured.wrong.to_string(),
+            ],
+            Work::Norm { tokens, hidden } => vec![
+                tokens.to_string(),
+                hidden.to_string(),
+                row.dtype().to_owned(),
+                row.algorithm().to_owned(),
+                format!("{:.2}", measured.time_us),
+                format!("{:.2}", measured.unfused_us),
                 format!("{:.2}", measured.unfused_us / measured.time_us),
                 measured.wrong.to_string(),
             ],

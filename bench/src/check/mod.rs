@@ -17,6 +17,7 @@ mod grouped;
 mod memory;
 mod messages;
 mod mismatches;
+mod norm;
 mod one_sided;
 mod probe;
 mod reference;
@@ -80,6 +81,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("linear: FP8", fused::layers::in_fp8),
     ("linear: graphs", fused::layers::graphs),
     ("linear: errors", fused::layers::errors),
+    ("all-reduce-rms-norm", norm::check),
     ("experts: dispatch and combine", experts::whole),
     ("experts: halves", experts::halves),
     ("experts: FP8", experts::in_fp8),

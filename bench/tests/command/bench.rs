@@ -88,6 +88,15 @@ fn a_matmuls_flags_reach_all_four_and_show_in_their_rows() {
 }
 
 #[test]
+fn the_norm_runs_for_each_number_of_tokens_beside_its_unfused_time() {
+    for flags in ["-n 1", "-n 3 --dtype bf16 --buffers user"] {
+        let rows = rows(&format!("all-reduce-rms-norm --tokens 1,10 --hidden 50 {flags}"));
+        assert_eq!(column(&rows, "tokens"), [1, 10]);
+        assert!(rows.iter().all(|row| row["hidden"] == 50 && number(row, "unfused_us") > 0.0));
+    }
+}
+
+#[test]
 fn tokens_go_to_their_experts_and_back() {
     let shape = "--tokens 9 --hidden 200 --top-k 2 --experts 3 --dtype bf16";
     for flags in ["-n 1", "-n 2 --fp8 f8e4m3", "-n 4 --buffers user"] {
