@@ -22,11 +22,13 @@ struct Format {
 
 impl Format {
     /// What turns our exponent field into f32's, once it is in the same place.
+    #[inline(always)]
     const fn rebias(&self) -> u32 {
         (F32_BIAS - self.bias) << F32_FRACTION
     }
 
     /// The f32 whose last place is our least subnormal: adding it rounds, and leaves our bits.
+    #[inline(always)]
     const fn subnormal_base(&self) -> f32 {
         f32::from_bits(self.rebias() + ((1 + F32_FRACTION - self.fraction) << F32_FRACTION))
     }
