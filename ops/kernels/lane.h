@@ -216,6 +216,11 @@ class Lane {
         return agree(!is_awaited || receive(take));
     }
 
+    // Waits until `has_come(member)` for every member, which tells of that outside the heads.
+    template <class HasCome> SYMHEAP_INLINE bool wait_for_all(HasCome has_come) {
+        return agree(threadIdx.x >= call.size || watch(has_come));
+    }
+
     // After reading their buffers: checks that the threads' members had not abandoned the call.
     SYMHEAP_INLINE bool confirm(bool was_read) {
         sync_block();
@@ -232,13 +237,14 @@ class Lane {
         return agree(is_well);
     }
 
-    // The last of the call's `lanes` to close counts the call.
-    SYMHEAP_INLINE void close(u32 lanes) {
+    // The last of the call's `lanes` to close counts the call. Unless it `settles`, a NIC may still
+    // have requests of this lane in hand, until a later call does.
+    SYMHEAP_INLINE void close(u32 lanes, bool settles = true) {
         if (threadIdx.x < call.size) {
             port()->sent = sent;
             port()->received = received;
             port()->side = side;
-            if (is_far()) {
+            if (settles && is_far()) {
                 Cause cause = settle(call.team, call.timeout, call.ticket, threadIdx.x, index);
                 has_ended_well(call, cause, threadIdx.x);
             }
@@ -338,16 +344,8 @@ class Lane {
             return has_received || (theirs[0] == sequence && !differ(ours, theirs));
         };
         auto find_cause = [&] {
-            u64 now = ticks();
-            compared = compared == 0 ? now : compared;
-            if (now - compared >= call.patience) {
-                compared = now;
-                if (find_conflict(ours, theirs)) {
-                    return HEADERS_DIFFER;
-                }
-                if (is_far() && index == 0) {
-                    probe();
-                }
+            if (has_conflict(compared, ours, theirs)) {
+                return HEADERS_DIFFER;
             }
             Cause cause = reason_to_stop(call.team, threadIdx.x, call.ticket, sequence);
             // All of it, so that no word takes a register during the probe.
@@ -378,6 +376,55 @@ class Lane {
         has_received = true;
         ++received;
         return is_well;
+    }
+
+    // As `receive`, it fails the team from within the loop.
+    template <class HasCome> SYMHEAP_INLINE bool watch(HasCome has_come) {
+        u64 ours[HEADER_WORDS], theirs[HEADER_WORDS], compared = 0;
+        auto is_ready = [&] { return has_come(threadIdx.x); };
+        Cause cause = spin(call.timeout, is_ready, [&] {
+            if (load_relaxed(&call.team->has_failed) != 0) {
+                return STOPPED;
+            }
+            if (has_conflict(compared, ours, theirs)) {
+                stop(HEADERS_DIFFER, ours, theirs);
+            } else if (Cause found = reason_to_stop(call.team, threadIdx.x, call.ticket, sequence);
+                       found != NONE && !is_ready()) {
+                own_header(ours);
+                stop(found, ours, ours);
+            }
+            return NONE;
+        });
+        if (cause == TIMED_OUT) {
+            fail(call.team, cause, sequence, [&](Report &report) {
+                report.ticket = call.ticket;
+                report.timeout = call.timeout;
+                report.member = threadIdx.x;
+                own_header(report.ours);
+#pragma unroll 1
+                for (u32 member = 0; member < call.size; ++member) {
+                    report.late[member / 64] |= u64(!has_come(member)) << member % 64;
+                }
+            });
+        }
+        return cause == NONE;
+    }
+
+    // Compares the histories, if that was last done long enough ago: at the tick `compared`.
+    SYMHEAP_INLINE bool has_conflict(u64 &compared, u64 (&ours)[HEADER_WORDS],
+                                     u64 (&theirs)[HEADER_WORDS]) {
+        u64 now = ticks();
+        compared = compared == 0 ? now : compared;
+        if (now - compared >= call.patience) {
+            compared = now;
+            if (find_conflict(ours, theirs)) {
+                return true;
+            }
+            if (is_far() && index == 0) {
+                probe();
+            }
+        }
+        return false;
     }
 
     // Ranks that disagree may never signal each other. Finds the oldest call on which we did.

@@ -14,6 +14,7 @@ mod support;
 
 mod collectives;
 mod driver_faults;
+mod experts;
 mod failures;
 mod far;
 mod far_windows;

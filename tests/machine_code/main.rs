@@ -149,8 +149,10 @@ fn is_sampled(turn: usize, program: &str) -> bool {
         _ if program.starts_with("norm-") => {
             program == "norm-bf16" && is_among(["sm_90", "gfx942"])
         }
+        _ if program == "experts" => is_among(["sm_80", "gfx90a"]),
         _ if program.ends_with("-ibgda") => match program.split('-').collect::<Vec<_>>()[..] {
             ["plan", "bf16", _] | ["nic", _] => is_among(["sm_80", "gfx942"]),
+            ["experts", _] => is_among(["sm_90", "gfx942"]),
             ["messages", _] => is_among(["sm_100", "gfx90a"]),
             _ => false,
         },

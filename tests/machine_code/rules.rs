@@ -33,6 +33,10 @@ pub fn rule(program: &str, kernel: &str) -> Option<Rule> {
             _ if has_type("bf16") => requiring(&[SIGNALS, WIDE, &[TensorBf16]]),
             _ => Rule { forbidden: vec![Tensor], ..requiring(&[SIGNALS, WIDE]) },
         },
+        "symheap_dispatch_send"
+        | "symheap_dispatch_receive"
+        | "symheap_combine_send"
+        | "symheap_combine_receive" => requiring(&[SIGNALS, WIDE]),
         "symheap_nic_transfer" | "symheap_norm" => requiring(&[SIGNALS, WIDE]),
         "symheap_nic_atomic" | "symheap_nic_trial" => requiring(&[SIGNALS]),
         "symheap_meet" => requiring(&[SIGNALS]),

@@ -23,6 +23,9 @@ pub enum Cause {
     CallsOverlap,
     OutOfRange,
     NoAtomics,
+    BadExpert,
+    TooFewRows,
+    OutOfTurn,
 }
 
 impl Cause {
@@ -40,6 +43,9 @@ impl Cause {
             CallsOverlap,
             OutOfRange,
             NoAtomics,
+            BadExpert,
+            TooFewRows,
+            OutOfTurn,
         ];
         all.into_iter().find(|&cause| cause as u64 == word)
     }

@@ -6,6 +6,7 @@
 mod areas;
 mod collective;
 mod exit;
+mod experts;
 mod far;
 mod fused;
 mod loaded;
@@ -23,6 +24,7 @@ mod watchdog;
 mod window;
 
 pub use areas::DeviceAreas;
+pub use experts::{DeviceExperts, ExpertAreas, Mailrooms};
 pub use far::{Far, FarAreas, FarMemory};
 pub use fused::{Packed, Problem};
 pub use messages::{MOST_MESSAGES, Parcel};

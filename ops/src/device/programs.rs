@@ -69,7 +69,8 @@ pub fn programs(vendor: Vendor, architecture: &str) -> Vec<Program> {
     let reducible = DType::ALL.iter().filter(|dtype| !dtype.is_fp8());
     let plans = reducible.map(|&dtype| Program::plan(dtype)).chain([Program::messages()]);
     let plans = plans.chain([DType::F32, DType::F16, DType::Bf16].map(Program::norm));
-    let all =
-        plans.chain([Program::one_sided()]).chain(super::fused::programs(vendor, architecture));
+    let all = plans
+        .chain([Program::one_sided(), Program::experts()])
+        .chain(super::fused::programs(vendor, architecture));
     all.flat_map(|program| [program.for_nic(), program]).chain([Program::nic()]).collect()
 }

@@ -226,6 +226,9 @@ impl DeviceTeam {
                 Ok(Error::argument(rank, "a kernel's one-sided operation", reason))
             }
             Cause::NoAtomics => Ok(self.lack_of_atomics("a kernel's atomic", member)),
+            Cause::BadExpert | Cause::TooFewRows | Cause::OutOfTurn => {
+                Ok(super::experts::refusal(rank, cause, report))
+            }
             Cause::CallsOverlap => {
                 let cause = "two of the team's calls ran at once; launch a graph that holds its \
                              calls on the stream of its other calls";

@@ -8,6 +8,7 @@ use symheap_core::{Error, Result};
 use symheap_device::NO_TICKET;
 use symheap_gpu::Stream;
 
+use super::experts::InUse;
 use super::fused::Fused;
 use super::loaded::Loaded;
 use super::order::Order;
@@ -48,6 +49,7 @@ pub struct DeviceSession {
     pub(crate) team: Arc<DeviceTeam>,
     pub(super) loaded: Loaded,
     pub(super) fused: Fused,
+    pub(super) experts: InUse,
     order: Order,
     pub(super) staging: Staging,
     /// What kernels in flight may use, and what graphs may.
@@ -75,6 +77,7 @@ impl DeviceSession {
             order: Order::new(team.gpu().clone(), team.last_call.clone()).map_err(team.blame())?,
             loaded: Loaded::new(&team, options)?,
             fused: Fused::default(),
+            experts: InUse::default(),
             staging: Staging::default(),
             kept: Vec::new(),
             captured: Vec::new(),
@@ -144,15 +147,24 @@ impl DeviceSession {
         if self.was_captured { &mut self.captured } else { &mut self.kept }.push(resource);
     }
 
+    /// Frees what was kept for the calls so far, if they have run.
+    pub(super) fn free_unused(&mut self) -> Result<()> {
+        self.experts.pass_dropped(&mut self.kept);
+        let has_run = || self.team.gpu().has_happened(&self.team.last_call);
+        if !self.kept.is_empty() && has_run().map_err(self.team.blame())? {
+            self.kept.clear();
+        }
+        Ok(())
+    }
+
     fn enter(&mut self, kind: Kind, launching: Launching) -> Result<()> {
         let (gpu, blame) = (self.team.gpu(), self.team.blame());
         self.team.check_for_cause(launching.timeout)?;
         let capture = launching.stream.map(|stream| gpu.capture_id(stream));
         let capture = capture.transpose().map_err(blame)?.flatten();
         // On HIP the query would spoil the capture.
-        let may_free = capture.is_none() && !self.kept.is_empty();
-        if may_free && gpu.has_happened(&self.team.last_call).map_err(blame)? {
-            self.kept.clear();
+        if capture.is_none() {
+            self.free_unused()?;
         }
         let stream = launching.stream.unwrap_or(self.team.stream());
         self.current =

@@ -30,6 +30,11 @@ enum Cause : u32 {
     // Our words are the member, index and count that were asked for, and the window's length.
     OUT_OF_RANGE,
     NO_ATOMICS,
+    // Of dispatch and combine. Their words are the token, its id and the number of experts,
+    BAD_EXPERT,
+    // or the rows that are needed and those that there are.
+    TOO_FEW_ROWS,
+    OUT_OF_TURN,
 };
 
 struct Report {

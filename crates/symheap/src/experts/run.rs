@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use symheap_core::{Result, lock};
 use symheap_ops::Kind;
-use symheap_ops::device::Launching;
+use symheap_ops::device::{DeviceExperts, Launching};
 use symheap_ops::experts::{Half, Halves, HostExperts, Shape};
 
 use super::operands::{RawBatches, RawTokens};
@@ -14,7 +14,23 @@ use crate::{RawSlice, Stream, Team, Window};
 
 enum Engine {
     /// The window is its workspace.
-    Host { experts: Box<HostExperts>, _window: Window<u8> },
+    Host {
+        experts: Box<HostExperts>,
+        _window: Window<u8>,
+    },
+    Device(DeviceExperts),
+}
+
+impl Engine {
+    fn on_host(team: &Team, shape: Shape) -> Result<Self> {
+        let group = team.group();
+        let window = team.window(HostExperts::workspace_bytes(&shape, group.layout()))?;
+        let isa = team.options().isa;
+        // SAFETY: a window is cleared, reached and leased, and this one is kept for the experts.
+        let experts = unsafe { HostExperts::new(group.clone(), isa, shape, window.offset()) };
+        let experts = Box::new(experts.map_err(|error| group.fail(error))?);
+        Ok(Self::Host { experts, _window: window })
+    }
 }
 
 /// What only the call whose turn it is may touch.
@@ -29,13 +45,10 @@ pub struct State {
 impl State {
     /// All members call it, with the shape that they have agreed on.
     pub fn new(team: &Team, shape: Shape) -> Result<Mutex<Self>> {
-        let group = team.group();
-        let window = team.window(HostExperts::workspace_bytes(&shape, group.layout()))?;
-        let isa = team.options().isa;
-        // SAFETY: a window is cleared, reached and leased, and this one is kept for the experts.
-        let experts = unsafe { HostExperts::new(group.clone(), isa, shape, window.offset()) };
-        let experts = Box::new(experts.map_err(|error| group.fail(error))?);
-        let engine = Engine::Host { experts, _window: window };
+        let engine = match team.device_if_used()? {
+            Some(device) => Engine::Device(team.experts_on(device, &shape)?),
+            None => Engine::on_host(team, shape)?,
+        };
         Ok(Mutex::new(Self { engine, open: None, tokens: None }))
     }
 
@@ -81,6 +94,10 @@ impl Experts {
         unsafe {
             match (&mut state.engine, launching) {
                 (Engine::Host { experts, .. }, _) => calls.session.dispatch(experts, &call),
+                (Engine::Device(experts), Some(launching)) => {
+                    calls.session.dispatch_on_device(experts, &call, launching)
+                }
+                (Engine::Device(_), None) => unreachable!("a handle keeps its kind of memory"),
             }
         }
     }
@@ -110,6 +127,10 @@ impl Experts {
         unsafe {
             match (&mut state.engine, launching) {
                 (Engine::Host { experts, .. }, _) => calls.session.combine(experts, &call),
+                (Engine::Device(experts), Some(launching)) => {
+                    calls.session.combine_on_device(experts, &call, launching)
+                }
+                (Engine::Device(_), None) => unreachable!("a handle keeps its kind of memory"),
             }
         }
     }

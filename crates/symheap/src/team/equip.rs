@@ -13,10 +13,10 @@ use symheap_ops::{Kind, Session};
 use super::Team;
 
 /// A block that each member has offered the others.
-struct Shares {
-    terms: Terms,
+pub(super) struct Shares {
+    pub terms: Terms,
     /// Of each member's block.
-    offsets: Vec<usize>,
+    pub offsets: Vec<usize>,
     /// Of the words of each member's terms.
     words: Vec<usize>,
 }
@@ -57,28 +57,39 @@ impl Team {
             DeviceSession::new(Arc::new(team?), self.options())
         };
         let made = make();
-        let outcome = made.as_ref().map(|_| [0; 3]).map_err(Error::clone);
-        let agreed = self.agree(session, Kind::Allocate, outcome);
-        // If the team failed, a peer may have heard from all, and may write to our scratch.
-        if agreed.is_err() && self.status().is_err() {
-            [&near].into_iter().chain(&far).for_each(|shares| shares.terms.quarantine());
-        }
-        agreed?;
-
-        let device = made?;
-        accelerator.lanes.note_mapped(device.team().near_ranks(), near.terms.block());
-        let lease = |Shares { terms, words, .. }| {
-            let words = members.iter().copied().zip(words);
-            // SAFETY: these are the members' words for this scratch, and we have reached them.
-            unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), words) }
-        };
-        device.team().seal(lease(near), far.map(lease));
+        let outcome = made.as_ref().map(|it| &**it.team()).map_err(Error::clone);
+        let ((lease, far_lease), device) = (self.conclude(session, outcome, near, far)?, made?);
+        device.team().seal(lease, far_lease);
         self.shared.device.get_or_init(|| device.team().clone());
         session.equip(devices.watchdog.watch(device));
         Ok(())
     }
 
-    fn offer(&self, session: &mut Session, block: Result<Block>) -> Result<Shares> {
+    /// Leases a block of the GPU's heap and one of far memory, if each member's `outcome` says that
+    /// it has reached them all.
+    pub(super) fn conclude(
+        &self,
+        session: &mut Session,
+        outcome: Result<&DeviceTeam>,
+        near: Shares,
+        far: Option<Shares>,
+    ) -> Result<(Lease, Option<Lease>)> {
+        let agreed = self.agree(session, Kind::Allocate, outcome.clone().map(|_| [0; 3]));
+        // If the team failed, a peer may have heard from all, and may write to our blocks.
+        if agreed.is_err() && self.status().is_err() {
+            [&near].into_iter().chain(&far).for_each(|shares| shares.terms.quarantine());
+        }
+        let device = agreed.and(outcome)?;
+        device.lanes().note_mapped(device.near_ranks(), near.terms.block());
+        let lease = |Shares { terms, words, .. }| {
+            let words = self.members().into_iter().zip(words);
+            // SAFETY: these are the members' words for this block, and we have reached them.
+            unsafe { Lease::new(self.lanes().clone(), terms, self.group().me(), words) }
+        };
+        Ok((lease(near), far.map(lease)))
+    }
+
+    pub(super) fn offer(&self, session: &mut Session, block: Result<Block>) -> Result<Shares> {
         let terms = block.and_then(|block| Terms::new(self.lanes(), block, self.size()));
         let offer = |terms: &Terms| [terms.block().offset() as u64, terms.words_offset() as u64, 0];
         let offers =
@@ -104,7 +115,7 @@ impl Team {
         Ok(Some((wiring, cards)))
     }
 
-    fn reach_words(&self, Shares { terms, words, .. }: &Shares) -> Result<()> {
+    pub(super) fn reach_words(&self, Shares { terms, words, .. }: &Shares) -> Result<()> {
         let mut members = self.members().into_iter().zip(words);
         members.try_for_each(|(rank, &words)| terms.reach(self.lanes(), rank, words, self.timeout))
     }

@@ -8,6 +8,7 @@ mod equip;
 mod form;
 mod grouped;
 mod lobby;
+mod mailrooms;
 mod messages;
 mod register;
 mod relay;
