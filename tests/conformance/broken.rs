@@ -8,7 +8,7 @@ use crate::run_suite;
 use crate::support::{Ranks, own_rank};
 
 /// These draw from all collectives and algorithms, so they may meet any broken one.
-const SAMPLERS: [&str; 7] = [
+const SAMPLERS: [&str; 8] = [
     "uneven counts",
     "dtypes and ops",
     "special values",
@@ -16,6 +16,7 @@ const SAMPLERS: [&str; 7] = [
     "raw collectives",
     "subsets",
     "splits",
+    "all-reduce-rms-norm",
 ];
 
 /// Exactly `blamed` fail, samplers aside, and the first failure of each holds all of `clues`.

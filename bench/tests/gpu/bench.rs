@@ -47,6 +47,9 @@ fn the_ops_of_a_layer_run_with_their_flags() {
     let matmuls = "matmul-all-reduce matmul-all-gather";
     let flags = "--shape 21x16x24 --dtype bf16 --packed --activation silu --axis columns";
     rows("nvidia", "", matmuls, flags);
+    let flags = "--tokens 5 --hidden 200 --dtype bf16";
+    rows("nvidia", "", "all-reduce-rms-norm dispatch-combine", flags);
+    rows("nvidia", "", "dispatch-combine", &format!("{flags} -n 3 --fp8 f8e4m3 --buffers user"));
 }
 
 #[test]
