@@ -26,7 +26,11 @@ impl Bench<'_> {
         let residual = tensor(args.buffers, len)?.with(&|index| value(size, index))?;
         let weight = tensor(Buffers::User, hidden)?.with(&|column| value(size + 1, column))?;
 
-        let (norm, all_reduce) = (&RmsNorm::new(EPSILON), &Collective::all_reduce(Op::Sum));
+        let norm = &args.algorithm.into_iter().fold(RmsNorm::new(EPSILON), RmsNorm::algorithm);
+        let all_reduce = &args
+            .algorithm
+            .into_iter()
+            .fold(Collective::all_reduce(Op::Sum), Collective::algorithm);
         // On this rank by itself, the fused op is just the addition and the norm.
         let alone = together(world, world.subset([me]).map_err(Stop::local))?;
         let rest = [&residual, &weight, &output].map(Tensor::raw);

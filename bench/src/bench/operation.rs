@@ -1,6 +1,6 @@
 //! What can be timed.
 
-use symheap::{Algorithm, Collective, Matmul, Op};
+use symheap::{Algorithm, Collective, Matmul, Op, RmsNorm};
 use symheap_core::named_enum;
 
 /// The root of a broadcast or a reduce.
@@ -49,6 +49,7 @@ impl Operation {
         match self.collective(Op::Sum) {
             Some(collective) => collective.algorithms(),
             None if self.is_matmul() => Matmul::DEVICE_ALGORITHMS,
+            None if self == Self::AllReduceRmsNorm => RmsNorm::ALGORITHMS,
             None => &[],
         }
     }

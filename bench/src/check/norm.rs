@@ -1,6 +1,6 @@
 //! The all-reduce that is fused with a residual's addition and RMSNorm.
 
-use symheap::{DType, Op, Result, RmsNorm, Team};
+use symheap::{Algorithm, DType, Op, Result, RmsNorm, Team};
 
 use super::bits::{Bits, fraction_bits, from_float, poison, show, to_float, typed};
 use super::memory::{Form, Image, Memory, Placement};
@@ -16,6 +16,7 @@ const SHAPES: [(usize, usize); 6] = [(0, 8), (1, 1), (2, 4099), (11, 77), (17, 5
 
 struct Call {
     epsilon: f32,
+    algorithm: Option<Algorithm>,
     input: Vec<u64>,
     residual: Vec<u64>,
     weight: Vec<u64>,
@@ -24,9 +25,11 @@ struct Call {
 pub fn check(probe: &mut Probe) -> Result<()> {
     let dtypes = [DType::Bf16, DType::F32, DType::F16].into_iter().cycle();
     let forms = [Some(Form::Raw), Some(Form::Started), None, Some(Form::Blocking)].into_iter();
-    let shapes = SHAPES.into_iter().chain(SHAPES[2..5].iter().copied().rev());
-    for ((shape, dtype), form) in shapes.zip(dtypes).zip(forms.cycle()) {
-        case(probe, shape, dtype, form)?;
+    let named =
+        RmsNorm::ALGORITHMS.iter().flat_map(|&it| [(SHAPES[3], Some(it)), (SHAPES[2], Some(it))]);
+    let cases = SHAPES.map(|shape| (shape, None)).into_iter().chain(named);
+    for (((shape, algorithm), dtype), form) in cases.zip(dtypes).zip(forms.cycle()) {
+        case(probe, shape, (dtype, algorithm), form)?;
     }
     disagreement(probe, ["24", "37"], &|team, is_odd| {
         ones(team, if is_odd { 37 } else { 24 }, 1, 0)
@@ -47,18 +50,18 @@ fn ones(team: &Team, hidden: usize, rows: usize, missing: usize) -> Result<()> {
 fn case(
     probe: &mut Probe,
     (rows, hidden): (usize, usize),
-    dtype: DType,
+    (dtype, algorithm): (DType, Option<Algorithm>),
     form: Option<Form>,
 ) -> Result<()> {
     let (placement, epsilon) = (probe.pick(&Placement::ALL), probe.pick(&[1e-6, 0.5, 300.0]));
     probe.begin(format_args!(
-        "{rows} rows of {hidden} {dtype}, epsilon {epsilon}, {placement:?}, then {form:?}"
+        "{rows} rows of {hidden} {dtype}, epsilon {epsilon}, {algorithm:?}, {placement:?}, then {form:?}"
     ));
     let (values, len) = (probe.values(dtype), rows * hidden);
     let mut random =
         |len| Vec::from_iter((0..len).map(|_| from_float(dtype, 4.0 * probe.rng.f64() - 2.0)));
     let (residual, weight) = (random(len), random(hidden));
-    let call = Call { epsilon, input: values.of(probe.me, 0..len), residual, weight };
+    let call = Call { epsilon, algorithm, input: values.of(probe.me, 0..len), residual, weight };
 
     let first = probe.memory(placement, Form::Blocking);
     let second = match form {
@@ -112,7 +115,8 @@ fn first_error(call: &Call, dtype: DType, added: &[u64], output: &[u64]) -> Opti
 
 /// The input, the residual and the output after the call.
 fn make<T: Bits>(call: &Call, mut memory: Memory) -> Result<[Image; 3]> {
-    let (norm, len) = (&RmsNorm::new(call.epsilon), call.input.len());
+    let norm = &call.algorithm.into_iter().fold(RmsNorm::new(call.epsilon), RmsNorm::algorithm);
+    let len = call.input.len();
     let mut input = memory.symmetric::<T>(&call.input, len)?;
     let mut residual = memory.symmetric::<T>(&call.residual, len)?;
     let mut output = memory.symmetric::<T>(&vec![poison(T::DTYPE); len], len)?;

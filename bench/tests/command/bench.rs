@@ -129,8 +129,10 @@ fn rates_follow_from_the_time_as_in_nccl_tests() {
 #[test]
 fn a_named_algorithm_is_the_one_that_runs() {
     for algorithm in ["eager", "doubling", "direct", "two-shot"] {
-        let rows = rows(&format!("all-reduce --sizes 8,64K --algorithm {algorithm}"));
-        assert_eq!(column(&rows, "algorithm"), [algorithm; 2]);
+        let rows = rows(&format!(
+            "all-reduce all-reduce-rms-norm --sizes 8,64K --tokens 2 --algorithm {algorithm}"
+        ));
+        assert_eq!(column(&rows, "algorithm"), [algorithm; 3]);
     }
     for algorithm in ["pull", "staged"] {
         let rows = rows(&format!("{MATMULS} --shape 8x8x8 --algorithm {algorithm}"));
