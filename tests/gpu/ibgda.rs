@@ -194,15 +194,21 @@ fn the_hosts_calls_do_not_pass_a_kernels_deferred_put_on_their_stream_or_after_a
 
 #[test]
 fn a_raw_put_to_a_rank_that_has_exited_fails() {
-    Gap::Ibgda.ranks("nvidia", 2).env("DOUBLES_LEAKS", "allow").env("DOUBLES_NIC_TIMEOUT", 1000).run(|world| {
-        let (window, data) = (world.window::<u32>(1).unwrap(), filled(&world, 1, 5_u32));
-        meet(&world);
-        if world.rank() == 1 {
-            std::process::exit(0);
-        }
-        // SAFETY: both outlive the wait.
-        let put = || unsafe { window.put_raw(1, 0, raw(&data), Stream::DEFAULT) };
-        board::poll_until("the failure", || put().and(world.synchronize(Stream::DEFAULT)).is_err());
-        assert_mentions(&world.status().unwrap_err(), &["rank 1"]);
-    });
+    Gap::Ibgda
+        .ranks("nvidia", 2)
+        .env("DOUBLES_LEAKS", "allow")
+        .env("DOUBLES_NIC_TIMEOUT", 1000)
+        .run(|world| {
+            let (window, data) = (world.window::<u32>(1).unwrap(), filled(&world, 1, 5_u32));
+            meet(&world);
+            if world.rank() == 1 {
+                std::process::exit(0);
+            }
+            // SAFETY: both outlive the wait.
+            let put = || unsafe { window.put_raw(1, 0, raw(&data), Stream::DEFAULT) };
+            board::poll_until("the failure", || {
+                put().and(world.synchronize(Stream::DEFAULT)).is_err()
+            });
+            assert_mentions(&world.status().unwrap_err(), &["rank 1"]);
+        });
 }

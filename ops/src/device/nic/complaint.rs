@@ -14,7 +14,7 @@ impl TeamNic {
     /// Fails the team over a queue that has broken, unless its member has gone. It never calls the
     /// driver.
     pub(crate) fn hear_complaints(&self, team: &DeviceTeam) {
-                let (status, mut first_heard) = (team.status(), lock(&self.first_complaints));
+        let (status, mut first_heard) = (team.status(), lock(&self.first_complaints));
         for (member, first_heard) in first_heard.iter_mut().enumerate() {
             let complaint = status.complaints[member].load(Relaxed);
             if complaint == 0 {

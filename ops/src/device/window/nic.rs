@@ -75,8 +75,13 @@ impl DeviceWindow {
         unsafe { self.launch_by_nic(nic, 1, self.signal_job(errand, member, Some(signal)), stream) }
     }
 
-        /// Waits until what the porter has put to a far member, up to `ticket`, is there for a NIC too.
-    pub(super) fn await_porter(&self, errand: Errand, member: usize, ticket: Option<Ticket>) -> Result<()> {
+    /// Waits until what the porter has put to a far member, up to `ticket`, is there for a NIC too.
+    pub(super) fn await_porter(
+        &self,
+        errand: Errand,
+        member: usize,
+        ticket: Option<Ticket>,
+    ) -> Result<()> {
         let (group, lanes) = (&self.team.group, self.team.lanes());
         let (peer, Errand { operation, timeout, .. }) = (group.rank_of(member), errand);
         let Some(ticket) = lanes.publish(peer).or(ticket) else { return Ok(()) };
@@ -105,7 +110,7 @@ impl DeviceWindow {
         self.team.check_for_cause(errand.timeout)
     }
 
-fn signal_job(&self, errand: Errand, member: usize, signal: Option<Signal>) -> NicTransfer {
+    fn signal_job(&self, errand: Errand, member: usize, signal: Option<Signal>) -> NicTransfer {
         let Signal { keyed, value, .. } = signal.unwrap_or_default();
         let update = signal.map_or(far::NONE, |it| if it.adds { far::ADD } else { far::SET });
         NicTransfer {

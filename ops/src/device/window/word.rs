@@ -76,7 +76,11 @@ impl DeviceWindow {
         let (kernel, target) = match self.team.nic() {
             Some(nic) => {
                 if errand.stream.is_none() && self.team.is_far(member) {
-                    self.await_porter(errand, member, self.team.lanes().last_ticket(self.team.group.rank_of(member)))?;
+                    self.await_porter(
+                        errand,
+                        member,
+                        self.team.lanes().last_ticket(self.team.group.rank_of(member)),
+                    )?;
                 }
                 let Keyed { address, key } = self.nic_keys[member].at(element.offset);
                 let target = self.target(errand, member, element);
