@@ -57,8 +57,8 @@ impl WeightsFile {
 fn map(path: &Path) -> Result<Mmap> {
     // Opening a pipe would wait for its writer.
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    // SAFETY: nothing may change the file while it is mapped. This program only reads it, and the
-    // hub's cache never rewrites a finished download.
+    // SAFETY: nothing may change the file while it is mapped. This program only reads it, and a
+    // download is never rewritten once it has its name.
     Ok(unsafe { Mmap::map(&File::open(path)?) }?)
 }
 

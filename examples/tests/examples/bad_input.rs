@@ -7,7 +7,7 @@ use std::thread;
 
 use safetensors::Dtype;
 
-use crate::programs::{gpt2_mlp, launch, run};
+use crate::programs::{Outcome, gpt2_mlp, launch, run};
 use crate::tiny_model::{TinyModel, file_of};
 
 /// Said once when the program starts its own ranks, and by every rank under a launcher.
@@ -122,19 +122,34 @@ fn no_ranks_or_no_tokens() {
     TinyModel::new().run(2, 0).assert_ended(2, "'0' for '--tokens");
 }
 
-#[test]
-fn a_failed_download_suggests_a_local_file() {
+/// Runs with a hub that gives one `response`, and then hangs up.
+fn download_from(response: Vec<u8>, cache: &Path) -> Outcome {
     let hub = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", hub.local_addr().unwrap());
+    let endpoint = format!(" http://{}/ ", hub.local_addr().unwrap());
     thread::spawn(move || {
         let (mut client, _) = hub.accept().unwrap();
         BufReader::new(&client).lines().find(|line| line.as_ref().unwrap().is_empty());
-        client.write_all(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n").unwrap();
+        client.write_all(&response).unwrap();
     });
-    let cache = tempfile::tempdir().unwrap();
     // Cleared, so that no proxy comes between.
-    let outcome =
-        run(gpt2_mlp().env_clear().env("HF_ENDPOINT", endpoint).env("HF_HOME", cache.path()));
-    outcome.assert_ended(1, "not found");
+    run(gpt2_mlp().env_clear().env("HF_ENDPOINT", endpoint).env("XDG_CACHE_HOME", cache))
+}
+
+#[test]
+fn a_failed_download_suggests_a_local_file() {
+    let cache = tempfile::tempdir().unwrap();
+    let response = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n";
+    let outcome = download_from(response.into(), cache.path());
+    outcome.assert_ended(1, "status: 404");
     outcome.assert_ended(1, "--weights FILE");
+}
+
+#[test]
+fn only_a_whole_download_is_kept() {
+    let (cache, model) = (tempfile::tempdir().unwrap(), TinyModel::new().bytes());
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", model.len());
+    let sending = |body| download_from([head.as_bytes(), body].concat(), cache.path());
+    sending(&model[..model.len() / 2]).assert_ended(1, "cannot download");
+    sending(&model).assert_ended(0, "3 MLP layers");
+    sending(&[]).assert_ended(0, "3 MLP layers");
 }

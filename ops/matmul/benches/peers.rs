@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! OPENBLAS_NUM_THREADS=1 MKL_THREADING_LAYER=sequential \
-//!     cargo bench -p symheap-matmul --bench peers -- [LIBRARY.so]… [MxNxK]… [--transposed] [SIMD]
+//!     cargo bench -p symheap-matmul -F gemm --bench peers -- \
+//!     [LIBRARY.so]… [MxNxK]… [--transposed] [SIMD]
 //! ```
 //!
 //! A arrives as two strips, so the others are called twice. `--whole` gives everyone one strip.
