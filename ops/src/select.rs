@@ -32,6 +32,8 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
         _ if is_small => Algorithm::Eager,
         pattern if !layout.all_mapped => over_links(pattern, &layout.spread, bytes),
         Pattern::AllReduce if in_place => Algorithm::TwoShot,
+        // Either way half of all is read from the peer, and this way nothing is written there.
+        _ if kind == Kind::AllReduceNorm && layout.size == 2 => Algorithm::Direct,
         Pattern::AllReduce | Pattern::Reduce
             if bytes.saturating_mul(layout.size) > ONE_SHOT_BYTES =>
         {

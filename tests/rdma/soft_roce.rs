@@ -18,7 +18,7 @@ fn check_passes_with_auto() {
 
 #[test]
 fn check_passes_with_standard() {
-    check("standard", "barrier,grouped,ordering");
+    check("standard", "barrier,grouped,ordering,matmul-all,rms-norm,dispatch");
 }
 
 #[test]
