@@ -257,6 +257,11 @@ impl Mailbox {
         unsafe { self.transfer(member, Request::Put { from, to }) }
     }
 
+    /// Counts a put that was posted elsewhere among this call's transfers.
+    pub fn adopt(&mut self, member: usize, ticket: Ticket) {
+        self.in_flight.push((member, ticket));
+    }
+
     /// Whether all transfers are done with their local memory.
     #[inline]
     pub fn is_idle(&mut self) -> Result<bool> {

@@ -68,9 +68,15 @@ class Exchange {
     // Starts a block of the second kernel. Once all has come, the threads of one block run `plan`,
     // which returns a `bool` too.
     template <class Plan> SYMHEAP_INLINE bool await(Plan plan) const {
+        // A call that failed may have left the board as if all had come.
+        if (decide([&] { return has_failed(); })) {
+            return false;
+        }
         if (!decide([&] { return fetch_add(&board.arrivals, 1u) == 0; })) {
+            // The first block is running, and keeps the deadline: only it knows who is late.
             const auto has_all = [&] { return load_acquire_device(&board.has_all) != 0; };
-            const bool is_well = decide([&] { return wait_locally(call, has_all); });
+            const auto look = [&] { return has_failed() ? STOPPED : NONE; };
+            const bool is_well = decide([&] { return spin(~0ull, has_all, look) == NONE; });
             fence_system();
             return is_well;
         }

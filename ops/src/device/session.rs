@@ -26,6 +26,8 @@ pub struct Launching {
     pub stream: Option<Stream>,
     /// The most blocks that it may take, from 1 to the team's most.
     pub blocks: usize,
+    /// The handle's own limit, for kernels that need no lane for each block.
+    pub limit: Option<usize>,
     /// The limit of each wait.
     pub timeout: Duration,
 }

@@ -5,10 +5,11 @@
 //! knows that all have finished with it. The team's own signals could not do this, as other calls
 //! use them between the halves.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use symheap_core::{Remote, Request, Result, Span};
+use symheap_core::{Remote, Request, Result, Span, Ticket};
 
 use super::areas::Areas;
 use super::{Half, Shape};
@@ -34,6 +35,8 @@ pub struct Exchange {
     loan: Option<[usize; 2]>,
     /// Where each member's loan is in this process.
     borrowed: Vec<Option<usize>>,
+    /// The last put to each member that a link may still have.
+    forwarded: Vec<Cell<Option<Ticket>>>,
 }
 
 impl Exchange {
@@ -46,7 +49,18 @@ impl Exchange {
         };
         let addresses = (0..shape.size).map(address).collect::<Result<_>>()?;
         let (header, borrowed) = (Header::default(), vec![None; shape.size]);
-        Ok(Self { group, areas, offset, addresses, number: 0, header, loan: None, borrowed })
+        let forwarded = vec![Cell::new(None); shape.size];
+        Ok(Self {
+            group,
+            areas,
+            offset,
+            addresses,
+            number: 0,
+            header,
+            loan: None,
+            borrowed,
+            forwarded,
+        })
     }
 
     pub fn side(&self) -> usize {
@@ -98,17 +112,20 @@ impl Exchange {
         self.loan.is_some()
     }
 
-    /// Starts to copy `bytes` of our workspace to a member's. Nothing waits for that: we write there
-    /// again only after the member has them.
+    /// Starts to copy `bytes` of our workspace to a member's. We write there again only after the
+    /// member has them, so only the exchange's end waits for that.
     pub fn forward(&self, member: usize, from: usize, to: usize, bytes: usize) -> Result<()> {
         let from = Span { address: self.local(from), bytes };
-        self.post(member, Request::Put { from, to: Remote::host(self.in_heap(to)) })
+        let ticket =
+            self.post(member, Request::Put { from, to: Remote::host(self.in_heap(to)) })?;
+        self.forwarded[member].set(ticket);
+        Ok(())
     }
 
-    fn post(&self, member: usize, request: Request) -> Result<()> {
+    fn post(&self, member: usize, request: Request) -> Result<Option<Ticket>> {
         let rank = self.group.rank_of(member);
         // SAFETY: both sides are leased workspace, and ours stays mapped until the link is closed.
-        unsafe { self.group.lanes().post(rank, request, Duration::ZERO) }.map(drop)
+        unsafe { self.group.lanes().post(rank, request, Duration::ZERO) }
     }
 
     /// The head at `at` of the workspace of a member that is mapped.
@@ -188,8 +205,12 @@ impl Exchange {
         })
     }
 
-    /// Ends a call, once no link reads the caller's memory.
+    /// Ends a call, once no link reads the caller's memory. At an exchange's end the links have also
+    /// taken all that is for a slow member, since the process may exit next.
     pub fn end(&self, mailbox: &mut Mailbox, half: Half) -> Result<()> {
+        for (member, ticket) in self.forwarded.iter().enumerate().filter(|_| half != Half::Send) {
+            ticket.take().inspect(|&ticket| mailbox.adopt(member, ticket));
+        }
         mailbox.drain()?;
         if half == Half::Send && !self.group.layout().all_mapped {
             self.group.lanes().hand_over();

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use symheap_core::Result;
+use symheap_core::{Fault, Result};
 use symheap_simd::{Isa, Store};
 
 use super::Shape;
 use super::areas::Areas;
 use super::arithmetic::Arithmetic;
 use super::exchange::Exchange;
-use super::routes::Routes;
+use super::routes::{Routes, with_room};
 use crate::group::{Group, Layout};
 
 /// So many bytes of rows leave the cache before they are read, and are written twice as fast past it.
@@ -71,15 +71,17 @@ impl HostExperts {
             let member = shape.owner(expert);
             [member as u32, (expert - shape.experts_of(member).start) as u32]
         };
+        let rank = group.lanes().rank();
+        let blame = |fault: Fault| fault.on(rank);
         Ok(Self {
             // SAFETY: passed on to the caller.
             exchange: unsafe { Exchange::new(group, &shape, offset) }?,
             arithmetic: Arithmetic::new(isa, shape),
             owners: (0..shape.experts).map(owner).collect(),
-            routes: Routes::new(shape),
+            routes: Routes::new(shape).map_err(blame)?,
             runs: vec![Run::default(); shape.size * local],
             rows_used: 0,
-            deliveries: Vec::with_capacity(shape.max_tokens * shape.top_k.min(local)),
+            deliveries: with_room(shape.max_tokens * shape.top_k.min(local)).map_err(blame)?,
             shape,
             isa,
         })

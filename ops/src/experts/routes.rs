@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use symheap_core::Fault;
+
 use super::Shape;
 
 /// The row that a slot of a token stands for.
@@ -10,6 +12,14 @@ pub struct Route {
     pub expert: u32,
     /// Which of this rank's rows for that expert it is.
     pub nth: u32,
+}
+
+/// An empty table that takes `len` entries. A layout may ask for more than there is.
+pub fn with_room<T>(len: usize) -> Result<Vec<T>, Fault> {
+    let mut table = Vec::new();
+    let refuse =
+        |error| Fault::new("keep its tokens' routes", format!("{error}; lower max_tokens"));
+    table.try_reserve_exact(len).map(|()| table).map_err(refuse)
 }
 
 /// A token that names an expert which does not exist.
@@ -30,10 +40,9 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(shape: Shape) -> Self {
+    pub fn new(shape: Shape) -> Result<Self, Fault> {
         let slots = shape.max_tokens * shape.top_k;
-        let listing = Vec::with_capacity(shape.experts + 1 + slots);
-        Self { shape, slots: Vec::with_capacity(slots), listing }
+        Ok(Self { shape, slots: with_room(slots)?, listing: with_room(shape.experts + 1 + slots)? })
     }
 
     /// Replaces the routes by those of `ids`, which has `top_k` for each token.

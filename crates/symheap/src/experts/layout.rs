@@ -58,8 +58,8 @@ impl ExpertLayout {
     }
 
     /// Gives each expert room for `max_tokens` from every rank. The rows are then a tensor
-    /// `[local experts, ranks × max_tokens, hidden]`, whose groups start where they do whatever the
-    /// counts.
+    /// `[local experts, ranks × max_tokens, hidden]`, with its middle dimension rounded up to any
+    /// [alignment](Self::align). Its groups start where they do whatever the counts.
     pub fn padded(self) -> Self {
         Self { is_padded: true, ..self }
     }

@@ -40,8 +40,8 @@ impl WeightLayout {
 
 /// A copy of a weight matrix in the order in which kernels read it, from [`Team::pack_weights`].
 ///
-/// Every fused matmul takes it in place of the weights, and gives the same bits. It is in the
-/// memory of the team that packed it, and serves any team that runs there.
+/// Every fused matmul takes it in place of the weights, and gives the same bits unless it uses the
+/// copy engine. It is in the memory of the team that packed it, and serves any team that runs there.
 pub struct PackedWeights {
     factor: RawFactor,
     _storage: Storage,

@@ -115,7 +115,13 @@ impl Team {
             return checked.map(|()| None).map_err(|reason| self.refusal(kind, reason));
         };
         let blocks = self.blocks.clamp(1, device.most_blocks());
-        Ok(Some(Launching { stream: stream.map(Stream::on_gpu), blocks, timeout: self.timeout }))
+        let limit = (self.blocks != usize::MAX).then_some(self.blocks.max(1));
+        Ok(Some(Launching {
+            stream: stream.map(Stream::on_gpu),
+            blocks,
+            limit,
+            timeout: self.timeout,
+        }))
     }
 
     /// Whether the CPU can touch `data`.

@@ -95,12 +95,10 @@ impl DeviceSession {
         let call = self.begin(&workspace.shape.signature(kind, half), launching.timeout);
         let (job, kernels) = (Job { kind: kind as u32, ..workspace.job }, &workspace.kernels);
         let halves = if kind == Kind::Dispatch { &kernels.dispatch } else { &kernels.combine };
-        // The team's own limit is that of its lanes, of which these kernels use one.
-        let limit = Some(self.blocks()).filter(|&blocks| blocks < self.team.most_blocks());
         for (half, work) in halves.iter().zip(work) {
             let Some((last, rows)) = work else { continue };
             let (grid, arguments) =
-                (half.grid(rows, limit), [argument(&call), argument(&job), last]);
+                (half.grid(rows, launching.limit), [argument(&call), argument(&job), last]);
             // SAFETY: these are the kernel's parameters; the memory is the caller's promise.
             unsafe { self.team.gpu().launch(&half.kernel, grid, &arguments, self.stream()) }
                 .map_err(self.team.blame())?;
