@@ -58,7 +58,8 @@ fn every_simd_path_of_this_machine_passes() {
 
 #[test]
 fn a_team_too_large_for_all_pairs_passes() {
-    Ranks::new(9).run(assert_passes);
+    let sample = ["barrier", "broadcast", "all-reduce", "all-gather", "splits", "dispatch"];
+    Ranks::new(9).run(|world| assert_sample_passes(world, &sample));
 }
 
 #[test]

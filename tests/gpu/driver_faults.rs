@@ -29,10 +29,12 @@ fn job() -> Result<()> {
     Ok(())
 }
 
-fn fail_each_call(vendor: &str) {
+/// The vendors share most of their calls, so a short run fails only every `step`th.
+fn fail_each_call(vendor: &str, step: usize) {
+    let step = if crate::support::is_long_run() { 1 } else { step };
     let (has_failed_one, mut call) = (Cell::new(true), 0);
     while has_failed_one.get() {
-        call += 1;
+        call += step;
         let rank = || {
             log_driver_calls();
             let outcome = job();
@@ -54,15 +56,15 @@ fn fail_each_call(vendor: &str) {
 
 #[test]
 fn on_nvidia() {
-    fail_each_call("nvidia");
+    fail_each_call("nvidia", 1);
 }
 
 #[test]
 fn on_amd() {
-    fail_each_call("amd");
+    fail_each_call("amd", 3);
 }
 
 #[test]
 fn on_musa() {
-    fail_each_call("musa");
+    fail_each_call("musa", 4);
 }

@@ -88,7 +88,9 @@ fn round_trip(
 pub fn make_each_round_trip(world: &World) {
     use Way::*;
     // More than a mailbox and than the ring hold; narrow runs; and runs longer than a piece.
-    let shapes = [(1, 600_001, 600_001, 600_001), (30_000, 3, 5, 4), (2, 70_001, 70_004, 70_002)];
+    // Each narrow run is a request to a NIC, so a tenth of them fill its queues many times.
+    let narrow = if world.link() == "ibgda" { 3000 } else { 30_000 };
+    let shapes = [(1, 600_001, 600_001, 600_001), (narrow, 3, 5, 4), (2, 70_001, 70_004, 70_002)];
     for way in [HostWindow, FromHost, FromHeap, Started, Raw, Graph] {
         shapes.into_iter().for_each(|shape| round_trip(world, way, shape));
     }
