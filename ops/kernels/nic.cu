@@ -58,7 +58,7 @@ SYMHEAP_INLINE void move_rows(const NicTransfer &job) {
 }
 
 // With no rows and no signal, it is a quiet.
-extern "C" __global__ void __launch_bounds__(256) symheap_nic_transfer(NicTransfer job) {
+extern "C" __global__ void __launch_bounds__(256, 1) symheap_nic_transfer(NicTransfer job) {
     bool has_work = job.rows != 0 || Update(job.update) != Update::NONE;
     if (has_work && threadIdx.x == 0 && nic::has_ended(job.team.state, job.member)) {
         job.team.give_up(PEER_GONE, job.member, [](Report &report) { report.waiter = ACCESS; });
