@@ -5,7 +5,7 @@ using namespace symheap;
 
 // Each block has a part of the vector to itself, and a flag that counts the steps of the same block
 // on the rank before. `inbox` has a row for each step, so no rank overwrites what another needs.
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, 1)
     ring_sum(Window<float> inbox, Window<u64> steps, float *vector, u64 len) {
     u32 rank = inbox.team().rank(), size = inbox.team().size();
     u32 next = (rank + 1) % size, previous = (rank + size - 1) % size;
