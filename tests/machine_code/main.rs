@@ -83,9 +83,17 @@ fn check(jobs: Vec<(&str, Program)>) -> BTreeSet<String> {
     names
 }
 
-fn check_everywhere(name: &str, source: &str) -> BTreeSet<String> {
+fn check_on(architectures: &[&str], name: &str, source: &str) -> BTreeSet<String> {
     let program = Program { name: name.to_owned(), source: symheap_device::expand(source, &[]) };
-    check(ARCHITECTURES.map(|architecture| (architecture, program.clone())).into())
+    check(architectures.iter().map(|&architecture| (architecture, program.clone())).collect())
+}
+
+fn check_everywhere(name: &str, source: &str) -> BTreeSet<String> {
+    check_on(&ARCHITECTURES, name, source)
+}
+
+fn is_long_run() -> bool {
+    std::env::var("TESTS_LONG").is_ok_and(|value| value == "1")
 }
 
 #[test]
@@ -95,7 +103,8 @@ fn primitives_have_their_scope() {
 
 #[test]
 fn the_public_headers_operations_have_system_scope_and_wide_accesses() {
-    assert_eq!(check_everywhere("header", include_str!("header.cu")).len(), 33);
+    let sample: &[_] = if is_long_run() { &ARCHITECTURES } else { &["sm_90", "gfx942"] };
+    assert_eq!(check_on(sample, "header", include_str!("header.cu")).len(), 33);
 }
 
 #[test]
@@ -136,15 +145,14 @@ fn is_sampled_matmul(architecture: &str, program: &str) -> bool {
     MATMULS.iter().any(|(listed, all)| *listed == name && all.contains(&architecture))
 }
 
-/// Every architecture gets bf16. The other types take turns, and each kind of program for IBGDA
-/// has one a vendor.
+/// Every architecture gets the plan kernel of some type, and each vendor each kind of program.
 fn is_sampled(turn: usize, program: &str) -> bool {
     if let Some(program) = program.strip_prefix("matmul-") {
         return is_sampled_matmul(ARCHITECTURES[turn], program);
     }
     let is_named = |dtype: &DType| program.split('-').any(|part| part == dtype.name());
     let is_among = |architectures: [&str; 2]| architectures.contains(&ARCHITECTURES[turn]);
-    match DType::ALL.iter().enumerate().find(|(_, dtype)| is_named(dtype)) {
+    match DType::ALL.iter().find(|dtype| is_named(dtype)) {
         // Most of it is the plan kernel.
         _ if program.starts_with("norm-") => {
             program == "norm-bf16" && is_among(["sm_90", "gfx942"])
@@ -156,23 +164,23 @@ fn is_sampled(turn: usize, program: &str) -> bool {
             ["messages", _] => is_among(["sm_100", "gfx90a"]),
             _ => false,
         },
-        None | Some((_, DType::Bf16)) => true,
-        Some((_, DType::F32)) => is_among(["sm_80", "gfx942"]),
+        None => true,
+        Some(DType::Bf16) => is_among(["sm_80", "gfx90a"]),
         // Each vendor has an instruction of its own for it.
-        Some((_, DType::F16)) => is_among(["sm_90", "gfx942"]),
-        Some((index, _)) => index % (2 * ARCHITECTURES.len()) == 2 * turn,
+        Some(DType::F16) => is_among(["sm_90", "gfx942"]),
+        Some(DType::F32) => ARCHITECTURES[turn] == "gfx942",
+        Some(dtype) => *dtype == DType::I8 && ARCHITECTURES[turn] == "sm_100",
     }
 }
 
 #[test]
 fn the_librarys_kernels_have_the_right_instructions_and_no_spills() {
     let only = std::env::var("TESTS_ONLY").ok();
-    let is_long = std::env::var("TESTS_LONG").is_ok_and(|value| value == "1");
     let mut jobs = Vec::new();
     for (turn, architecture) in ARCHITECTURES.into_iter().enumerate() {
         let is_wanted = |Program { name, .. }: &Program| match &only {
             Some(only) => format!("{architecture} {name}").contains(only),
-            None => is_long || is_sampled(turn, name),
+            None => is_long_run() || is_sampled(turn, name),
         };
         let programs = programs(listing::vendor(architecture), architecture).into_iter();
         jobs.extend(programs.filter(is_wanted).map(|program| (architecture, program)));

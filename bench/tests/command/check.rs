@@ -30,9 +30,10 @@ fn passes_on_5_ranks() {
     passes_on(5);
 }
 
+/// A short run leaves the larger team to the conformance suite's sample.
 #[test]
-fn passes_on_8_ranks() {
-    passes_on(8);
+fn passes_on_a_power_of_two_ranks() {
+    passes_on(if std::env::var("TESTS_LONG").is_ok_and(|value| value == "1") { 8 } else { 4 });
 }
 
 #[test]
