@@ -107,7 +107,7 @@ impl DeviceWindow {
     ) -> Result<()> {
         let Transfer { is_get, member, offset, pitch, local, signal, .. } = *transfer;
         let (team, remote, bytes) = (&self.team, key.plus(offset), local.rows * local.row_bytes);
-        let is_whole = local.rows <= 1 || [pitch, local.pitch] == [local.row_bytes; 2];
+        let is_whole = transfer.is_whole();
         let (rows, row_bytes) = if is_whole { (1, bytes) } else { (local.rows, local.row_bytes) };
         // A get is never made in place: after a failure the link could still write there.
         let local_key = (is_whole && !is_get && bytes > 0)

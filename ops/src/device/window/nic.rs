@@ -30,7 +30,7 @@ impl DeviceWindow {
     ) -> Result<(), Fault> {
         let Transfer { is_get, member, offset, pitch, local, signal, .. } = *transfer;
         let bytes = local.rows * local.row_bytes;
-        let is_whole = local.rows <= 1 || [pitch, local.pitch] == [local.row_bytes; 2];
+        let is_whole = transfer.is_whole();
         let (rows, row_bytes) = if is_whole { (1, bytes) } else { (local.rows, local.row_bytes) };
         let job = NicTransfer {
             peers: self.table.address(),

@@ -40,6 +40,13 @@ pub struct Transfer {
     pub signal: Option<Signal>,
 }
 
+impl Transfer {
+    /// Whether the rows have no gaps on either side, and so are one run.
+    pub(super) fn is_whole(&self) -> bool {
+        self.local.rows <= 1 || [self.pitch, self.local.pitch] == [self.local.row_bytes; 2]
+    }
+}
+
 /// A change to a word of the member that a put goes to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Signal {
@@ -140,7 +147,7 @@ impl DeviceWindow {
         let mut sides = [(remote, transfer.pitch), (local.address, local.pitch)];
         sides.rotate_left(transfer.is_get.into());
         let bytes = local.rows * local.row_bytes;
-        let is_whole = local.rows <= 1 || sides.iter().all(|&(_, pitch)| pitch == local.row_bytes);
+        let is_whole = transfer.is_whole();
         let (rows, row_bytes) = if is_whole { (1, bytes) } else { (local.rows, local.row_bytes) };
 
         let gpu = self.team.gpu();
