@@ -229,9 +229,20 @@ fn a_far_rank_that_is_killed_between_pieces_is_named_by_its_relay_and_the_others
     });
 }
 
-/// The far rank's last row for its peer is NaN until the first piece is on its way.
 #[test]
 fn a_sums_first_rows_travel_before_its_last_are_multiplied() {
+    assert_first_rows_travel_early(true, &[0]);
+}
+
+/// A shard goes only to a peer whose call is known to have begun, and nothing shows when that is.
+/// So the far rank comes ever later. If no rows travelled early, no delay would help.
+#[test]
+fn a_gathered_shards_first_rows_travel_before_its_last_are_multiplied() {
+    assert_first_rows_travel_early(false, &[50, 500, 5000, 20_000]);
+}
+
+/// The far rank's last row for its peer is NaN until the first piece is on its way.
+fn assert_first_rows_travel_early(is_sum: bool, delays_ms: &[u64]) {
     const N: usize = 128;
     static INPUT: [AtomicU32; 2 * SHARD_ROWS] = [const { AtomicU32::new(0) }; 2 * SHARD_ROWS];
     let mend = || INPUT.iter().for_each(|it| it.store(1.0_f32.to_bits(), SeqCst));
@@ -240,17 +251,29 @@ fn a_sums_first_rows_travel_before_its_last_are_multiplied() {
             mend();
             true
         });
-        mend();
-        if own_rank() == 1 {
-            INPUT[SHARD_ROWS - 1].store(f32::NAN.to_bits(), SeqCst);
-        }
-        let (weights, mut c) = ([1.0_f32; N], vec![0.0_f32; INPUT.len() * N]);
-        let raw = |data: *const f32, len| RawSlice::new(data.cast(), len, DType::F32);
-        let product = Product::new(raw(weights.as_ptr(), N), raw(c.as_mut_ptr(), c.len()), N);
-        let (matmul, input) =
-            (Matmul::new(INPUT.len(), 1), raw(INPUT.as_ptr().cast(), INPUT.len()));
-        // SAFETY: the call has run when it returns, and only its own thread changes the input.
-        unsafe { world.matmul_all_reduce_raw(&matmul, input, &product, Stream::DEFAULT) }.unwrap();
-        assert_eq!(c.iter().find(|&&sum| sum != 2.0), None);
+        let is_right = |&delay: &u64| {
+            mend();
+            if own_rank() == 1 {
+                INPUT[SHARD_ROWS - 1].store(f32::NAN.to_bits(), SeqCst);
+                std::thread::sleep(std::time::Duration::from_millis(delay));
+            }
+            let (weights, mut c) = ([1.0_f32; N], vec![0.0_f32; INPUT.len() * N]);
+            let raw = |data: *const f32, len| RawSlice::new(data.cast(), len, DType::F32);
+            let product = Product::new(raw(weights.as_ptr(), N), raw(c.as_mut_ptr(), c.len()), N);
+            let own_rows = if is_sum { INPUT.len() } else { SHARD_ROWS };
+            let (matmul, input) =
+                (Matmul::new(INPUT.len(), 1), raw(INPUT.as_ptr().cast(), own_rows));
+            // SAFETY: the call has run when it returns, and only its own thread changes the input.
+            let outcome = unsafe {
+                match is_sum {
+                    true => world.matmul_all_reduce_raw(&matmul, input, &product, Stream::DEFAULT),
+                    false => world.matmul_all_gather_raw(&matmul, input, &product, Stream::DEFAULT),
+                }
+            };
+            outcome.unwrap();
+            let expected = if is_sum { 2.0 } else { 1.0 };
+            c.iter().all(|&element| element == expected)
+        };
+        assert!(delays_ms.iter().any(is_right), "the last row was read before any had gone");
     });
 }
