@@ -1,6 +1,7 @@
 //! Cuts a reduction of any size into jobs for the kernels.
 
 use std::mem::MaybeUninit;
+use std::ops::RangeInclusive;
 use std::ptr;
 
 use symheap_core::{DType, Op};
@@ -8,6 +9,7 @@ use symheap_core::{DType, Op};
 use crate::Isa;
 use crate::float_mode::DefaultFloatMode;
 use crate::kernel::{FAN_IN, Job, LINE, makes_twins};
+use crate::prefetch::prefetch_l1;
 use crate::table::Kernels;
 use crate::vector::fence_streams;
 
@@ -101,6 +103,7 @@ impl Reducer {
         let _mode = (self.dtype.is_float() || self.divisor != 1).then(DefaultFloatMode::enter);
         let divisor = if to == Form::Element { self.divisor } else { 1 };
         let job = Job { operands, elements: 0..count, out, twin: None, divisor, store };
+        self.ask_for_starts(operands, count);
         // SAFETY: the caller's promise.
         unsafe {
             if store == Store::Cached && count * self.size(to) < WORTH_ALIGNING {
@@ -131,6 +134,7 @@ impl Reducer {
                 let (_mode, twin) = (DefaultFloatMode::enter(), Some(distance.cast_signed()));
                 let (operands, divisor) = (&operands, self.divisor);
                 let job = Job { operands, elements: 0..count, out, twin, divisor, store };
+                self.ask_for_starts(operands, count);
                 return self.run_aligned(&job, form, form);
             }
             for start in (0..count * size).step_by(STAYS_CACHED) {
@@ -138,6 +142,18 @@ impl Reducer {
                 let operands = operands.map(|operand| operand.add(start));
                 self.reduce(&operands, form, out, form, bytes / size, Store::Cached);
                 crate::copy(self.isa, out, twin.add(start), bytes, store);
+            }
+        }
+    }
+
+    /// Widening takes so many instructions that a core would wait for a peer's lines one by one,
+    /// until its own prefetcher sets in.
+    #[inline]
+    fn ask_for_starts(&self, operands: &[*const u8], count: usize) {
+        const ELEMENTS: RangeInclusive<usize> = 128..=1024;
+        if count >= *ELEMENTS.start() && matches!(self.dtype, DType::F16 | DType::Bf16) {
+            for at in (0..count.min(*ELEMENTS.end()) * size_of::<u16>()).step_by(LINE) {
+                operands.iter().for_each(|operand| prefetch_l1(operand.wrapping_add(at)));
             }
         }
     }
