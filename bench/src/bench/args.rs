@@ -25,7 +25,7 @@ const NORM_TOKENS: [usize; 3] = [1, 128, 1024];
 
 const AFTER_HELP: &str = "\
 Operations:
-  all-reduce, all-gather, reduce-scatter, all-to-all, reduce    out of place
+  all-reduce, all-gather, reduce-scatter, all-to-all, reduce    out of place, unless --in-place
   broadcast, barrier                                            the root, rank 0, copies nothing
   put, get, fetch-add, put-signal (half a ping-pong)            between ranks 0 and 1
   put-burst                                                     a kernel's 1,024 puts of up to 1K each
@@ -91,6 +91,10 @@ pub struct Args {
     /// One rank's matmul; repeatable [default: 1024x1536x768,128x1536x768,2048x1024x2048]
     #[arg(long = "shape", value_name = "MxNxK", value_delimiter = ',')]
     shapes: Vec<Shape>,
+
+    /// Let an all-reduce's output replace its input
+    #[arg(long)]
+    pub in_place: bool,
 
     /// Write a collective's input before each call, and read its output after it (on the host)
     #[arg(long)]
@@ -230,10 +234,11 @@ impl Args {
         self.settings().into_iter().filter_map(applies).collect()
     }
 
-    fn settings(&self) -> [Setting; 5] {
+    fn settings(&self) -> [Setting; 6] {
         let moves_data = |it: Operation| it.is_sized() && it.collective(Op::Sum).is_some();
         let takes_fp8 = |it: Operation| it.is_matmul() || it == Operation::DispatchCombine;
         [
+            ("in_place", |it| it == Operation::AllReduce, self.in_place.then_some(true.into())),
             ("rewrite", moves_data, self.rewrite.then_some(true.into())),
             ("packed", Operation::is_matmul, self.packed.then_some(true.into())),
             ("fp8", takes_fp8, self.fp8.map(|it| it.name().into())),

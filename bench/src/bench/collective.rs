@@ -7,6 +7,7 @@ use symheap::{Collective, DType, MemoryKind, RawSlice, Team};
 use super::memory::Array;
 use super::number::Number;
 use super::operation::{Operation, ROOT};
+use super::timing::rewriting;
 use super::{Bench, Measured};
 use crate::stop::{Stop, together};
 
@@ -23,32 +24,36 @@ impl Bench<'_> {
         let output_len = if operation == Operation::ReduceScatter { block } else { count };
         let expected = &|index| values.output::<T>(operation, block, me, index);
         let input = &|index| values.input::<T>(me, index);
-        let is_in_place = operation == Operation::Broadcast;
+        let is_broadcast = operation == Operation::Broadcast;
+        let replaces_input = args.in_place && operation == Operation::AllReduce;
+        let (has_input, is_in_place) =
+            (!is_broadcast || me == ROOT, is_broadcast || replaces_input);
 
         let poison = &|index| expected(index).poison();
-        let at_first: &dyn Fn(usize) -> T = if is_in_place && me == ROOT { input } else { poison };
+        let at_first: &dyn Fn(usize) -> T = if is_in_place && has_input { input } else { poison };
         let results = Array::filled(world, args.buffers, output_len, at_first)?;
         let inputs = (!is_in_place).then(|| Array::filled(world, args.buffers, input_len, input));
         let inputs = inputs.transpose()?;
-        let operands =
-            [inputs.as_ref().unwrap_or(&results).raw(input_len), results.raw(output_len)];
+        let source = inputs.as_ref().unwrap_or(&results);
+        let operands = [source.raw(input_len), results.raw(output_len)];
         // SAFETY: the arrays are ours until the end.
         let call =
             || unsafe { world.run_raw(collective, operands[0], operands[1], queue.stream()) };
         let has_output = operation != Operation::Reduce || me == ROOT;
         let measured = if args.rewrite {
-            let source = inputs.as_ref().unwrap_or(&results);
-            let written = if is_in_place && me != ROOT { 0 } else { input_len };
-            let read = if !has_output || (is_in_place && me == ROOT) { 0 } else { output_len };
+            let written = if has_input { input_len } else { 0 };
+            let read = if !has_output || (is_broadcast && me == ROOT) { 0 } else { output_len };
             let (written, read) = (source.on_host(written)?, results.on_host(read)?);
             // SAFETY: both are in host memory, which no call uses once it has succeeded.
-            let measured = self.identify_and_time(|| unsafe { rewriting(written, &call, read) })?;
-            together(world, results.fill(output_len, at_first))?;
-            together(world, inputs.iter().try_for_each(|inputs| inputs.fill(input_len, input)))?;
-            queue.repeat(1, call).map(|()| measured)?
+            self.identify_and_time(|| unsafe { rewriting(written, &call, read) })?
         } else {
             self.identify_and_time(call)?
         };
+        if args.rewrite || replaces_input {
+            together(world, results.fill(output_len, at_first))?;
+            together(world, inputs.iter().try_for_each(|inputs| inputs.fill(input_len, input)))?;
+            queue.repeat(1, call)?;
+        }
         let wrong = if has_output { results.count_wrong(output_len, expected)? } else { 0 };
         Ok(Measured { wrong, ..measured })
     }
@@ -69,24 +74,6 @@ impl Bench<'_> {
         let algorithm = self.world.last_algorithm();
         Ok(Measured { algorithm, ..Measured::new(self.timer().time(call)?, 0) })
     }
-}
-
-/// Surrounds `call` with what a program does, by the calls of `peers/bench.h`.
-///
-/// # Safety
-/// The CPU may write `input` before the call, and read `output` once it has succeeded.
-unsafe fn rewriting(
-    input: *mut [u8],
-    call: &impl Fn() -> symheap::Result<()>,
-    output: *mut [u8],
-) -> symheap::Result<()> {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        libc::memset(input.cast(), 0x40, input.len());
-        call()?;
-        std::hint::black_box(libc::memchr(output.cast(), 0xff, output.len()));
-    }
-    Ok(())
 }
 
 /// How often this rank leaves `barrier` before all have entered, while ranks take turns to be late.

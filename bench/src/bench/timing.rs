@@ -80,3 +80,21 @@ impl Timer<'_> {
         Ok(seconds[0])
     }
 }
+
+/// Surrounds `call` with what a program does: it has just written the input, and reads the output.
+///
+/// # Safety
+/// The CPU may write `input` before the call, and read `output` once it has succeeded.
+pub unsafe fn rewriting(
+    input: *mut [u8],
+    call: &impl Fn() -> symheap::Result<()>,
+    output: *mut [u8],
+) -> symheap::Result<()> {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        libc::memset(input.cast(), 0x40, input.len());
+        call()?;
+        std::hint::black_box(libc::memchr(output.cast(), 0xff, output.len()));
+    }
+    Ok(())
+}

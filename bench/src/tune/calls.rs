@@ -1,5 +1,7 @@
 //! Gives a trial its operands, and makes its call.
 
+use std::ptr::slice_from_raw_parts_mut;
+
 use symheap::tuning::{Kind, Subject, Weights};
 use symheap::{Axis, Collective, DType, Op, RawSlice, RmsNorm, Team};
 
@@ -12,6 +14,7 @@ use crate::bench::operands::Setup;
 use crate::bench::operation::{Operation, ROOT};
 use crate::bench::queue::Queue;
 use crate::bench::shape::Shape;
+use crate::bench::timing::rewriting;
 use crate::stop::Stop;
 
 /// Makes so many calls, and waits for them.
@@ -70,7 +73,7 @@ impl Calls<'_> {
         }
     }
 
-    /// The full buffer has `len` zeros, which stay zeros however often they are summed in place.
+    /// The full buffer has `len` elements. On a GPU they are zeros, which sums in place keep so.
     fn collective<R>(
         &self,
         (kind, in_place): (Kind, bool),
@@ -92,8 +95,29 @@ impl Calls<'_> {
         let outputs = zeros(output_len)?;
         let inputs =
             (!in_place && kind != Kind::Broadcast).then(|| zeros(input_len)).transpose()?;
-        let input = raw(inputs.as_ref().unwrap_or(&outputs), input_len);
-        let output = raw(&outputs, output_len);
+        let source = inputs.as_ref().unwrap_or(&outputs);
+        let (input, output) = (raw(source, input_len), raw(&outputs, output_len));
+        let is_root = world.rank() == ROOT;
+        let written = if is_root || !pattern.is_from_root() { input_len } else { 0 };
+        let read = match kind {
+            Kind::Broadcast if is_root => 0,
+            _ if pattern.is_to_root() && !is_root => 0,
+            _ => output_len,
+        };
+        let bytes = |array: &Array<u64>, len: usize| {
+            slice_from_raw_parts_mut(array.as_ptr().cast(), len * dtype.size())
+        };
+        let (written, read) = (bytes(source, written), bytes(&outputs, read));
+        // An unchanged input stays in its readers' caches, which would favour reading it in place.
+        let is_on_host = world.gpu().is_none();
+        let measure = |call: &dyn Fn() -> symheap::Result<()>| {
+            let step = || match is_on_host {
+                // SAFETY: the arrays are in host memory, and a call is over when it returns.
+                true => unsafe { rewriting(written, &call, read) },
+                false => call(),
+            };
+            measure(&|calls| queue.repeat(calls, step))
+        };
         let collective = match kind {
             Kind::Gather => Some(Collective::gather(ROOT)),
             Kind::Scatter => Some(Collective::scatter(ROOT)),
@@ -102,16 +126,14 @@ impl Calls<'_> {
         };
         if let Some(collective) = collective {
             // SAFETY: the arrays are ours, and the queue waits for each call.
-            let call = || unsafe { world.run_raw(&collective, input, output, stream) };
-            return measure(&|calls| queue.repeat(calls, call));
+            return measure(&|| unsafe { world.run_raw(&collective, input, output, stream) });
         }
         let (hidden, norm) = (len.min(HIDDEN), &RmsNorm::new(1e-5));
         let (residuals, weights) = (zeros(len)?, zeros(hidden)?);
         let (residual, weight) = (raw(&residuals, len), raw(&weights, hidden));
         // SAFETY: likewise.
-        let call = || unsafe {
+        measure(&|| unsafe {
             world.all_reduce_rms_norm_raw(norm, input, residual, weight, output, stream)
-        };
-        measure(&|calls| queue.repeat(calls, call))
+        })
     }
 }

@@ -58,6 +58,15 @@ fn every_operation_runs_on_both_kinds_of_buffer_with_exactly_the_contracts_keys(
 }
 
 #[test]
+fn an_all_reduce_in_place_is_checked_on_fresh_inputs() {
+    for flags in ["-n 2", "-n 3 --buffers user", "-n 2 --rewrite"] {
+        let rows = rows(&format!("all-reduce all-gather --in-place --sizes 48,48K {flags}"));
+        let expected = [true.into(), true.into(), Value::Null, Value::Null];
+        assert_eq!(column(&rows, "in_place"), expected);
+    }
+}
+
+#[test]
 fn every_reduction_of_every_type_meets_its_expectation() {
     for &dtype in DType::ALL {
         for op in Op::ALL.iter().filter(|op| op.supports(dtype)) {

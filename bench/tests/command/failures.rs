@@ -47,6 +47,8 @@ fn usage_errors_exit_with_2_and_name_the_cause() {
         ("bench all-reduce --tokens 4", "--tokens is for"),
         ("bench dispatch-combine --sizes 1K", "use --tokens"),
         ("bench dispatch-combine --experts 4", "to 8 of 4 experts"),
+        ("bench dispatch-combine --top-k 33", "at most 32 experts"),
+        ("bench all-gather --in-place", "--in-place is for all-reduce:"),
         ("bench dispatch-combine --tokens 1000000", "at most"),
         ("run -n 3 symheap bench all-reduce --op xor", "for integers"),
     ] {

@@ -1,6 +1,7 @@
 //! Which flags of `symheap bench` go together.
 
 use symheap::{Algorithm, DType, Op};
+use symheap_ops::experts::MOST_TOP_K;
 
 use super::{Args, Setting};
 use crate::bench::operation::Operation;
@@ -33,6 +34,7 @@ impl Args {
             if value.is_some() && !any(takers) {
                 let takers = Operation::ALL.iter().filter(|&&it| takers(it)).map(|it| it.name());
                 let names = Vec::from_iter(takers).join(", ");
+                let flag = flag.replace('_', "-");
                 return Err(format!("--{flag} is for {names}: leave it out"));
             }
         }
@@ -94,6 +96,9 @@ impl Args {
             }
             _ if operation.is_pairwise() && ranks < 2 => {
                 format!("{operation} runs between two ranks, and there is one: use -n 2")
+            }
+            _ if is_routed && top_k > MOST_TOP_K => {
+                format!("a token goes to at most {MOST_TOP_K} experts: lower --top-k")
             }
             _ if is_routed && top_k > experts => {
                 format!("a token cannot go to {top_k} of {experts} experts: lower --top-k")
