@@ -1,16 +1,19 @@
 //! All-reduce with a residual add and RMSNorm.
 //!
 //! Any plan of the all-reduce leaves the sum in the output, a piece at a time. Each rank turns a
-//! row into its result as soon as the row is whole, while it is still in the cache.
+//! row into its result as soon as the row is whole, while it is still in the cache. Where straight code
+//! beats the plan, all rows are summed first, unless they would not fit the cache.
 
 use std::ops::Range;
 
 use symheap_core::Result;
 use symheap_simd::{Isa, Rows, add_and_normalize};
 
+use crate::executor::prepared::Way;
 use crate::executor::{Call, Counts};
 use crate::header::Kind;
 use crate::plan::Algorithm;
+use crate::select::CACHED_NORM_BYTES;
 use crate::session::Session;
 
 /// Marks the digest of a call that sums all rows before it finishes any.
@@ -86,18 +89,31 @@ impl Session {
         let (bytes, size) = (len * call.dtype.size(), self.mailbox.group.size());
         let in_place = call.is_in_place();
         let mut tuned = |kind| self.choices.collective(kind, call.dtype, (bytes, size), in_place);
-        if call.algorithm.is_some() || tuned(call.kind) != Some(Algorithm::Unfused) {
-            // SAFETY: passed on to the caller.
-            return unsafe { self.execute(call, len, count, digest, Some(norm)) };
-        }
-        let for_sum = tuned(Kind::AllReduce);
-        let algorithm = Some(self.choose(Kind::AllReduce, for_sum, bytes, in_place));
-        // SAFETY: passed on to the caller. The all-reduce leaves the sums in the output.
+        let is_unfused = call.algorithm.is_none() && tuned(call.kind) == Some(Algorithm::Unfused);
+        let (call, digest) = if is_unfused {
+            let for_sum = tuned(Kind::AllReduce);
+            let algorithm = Some(self.choose(Kind::AllReduce, for_sum, bytes, in_place));
+            (&Call { algorithm, ..*call }, digest | UNFUSED)
+        } else {
+            (call, digest)
+        };
+        let signed = self.sign(call, len, count, digest);
+        let prepared = self.prepare(call, signed);
+        let is_straight = prepared.way != Way::Plan && (is_unfused || bytes <= CACHED_NORM_BYTES);
+        // SAFETY: passed on to the caller. An all-reduce by itself leaves the sums in the output.
         unsafe {
-            self.execute(&Call { algorithm, ..*call }, len, count, digest | UNFUSED, None)?;
-            norm.finish(self.isa, call, call.output, 0..norm.rows);
+            if is_straight {
+                self.run_prepared(&prepared, &call.operands())?;
+            } else {
+                self.interpret((call, (!is_unfused).then_some(norm)), (signed.0, &signed.1), len)?;
+            }
+            if is_straight || is_unfused {
+                norm.finish(self.isa, call, call.output, 0..norm.rows);
+            }
         }
-        self.last_algorithm = Some(Algorithm::Unfused);
+        if is_unfused {
+            self.last_algorithm = Some(Algorithm::Unfused);
+        }
         Ok(())
     }
 }

@@ -10,6 +10,13 @@ const ALL_PAIRS_RANKS: usize = 8;
 /// Up to this many bytes for each peer, a second copy costs less than a second synchronisation.
 const EAGER_BYTES: usize = 2 << 10;
 
+/// The same, for all ranks together, where they share cores and so take turns at each synchronisation.
+/// Shared out by a power of two, it fits the inboxes, and so takes one round.
+const CROWDED_EAGER_BYTES: usize = 64 << 10;
+
+/// Up to this many bytes, a pair's sums stay in the cache until it has them all and takes their norm.
+pub const CACHED_NORM_BYTES: usize = 2 << 20;
+
 /// Up to this many bytes read by one rank, reading every input beats a second synchronisation.
 const ONE_SHOT_BYTES: usize = 16 << 10;
 
@@ -39,7 +46,12 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
         Pattern::Broadcast if is_small && !is_small_team => Algorithm::Tree,
         _ if is_small => Algorithm::Eager,
         pattern if !layout.all_mapped => over_links(pattern, &layout.spread, bytes),
-        _ if layout.size == 2 && kind != Kind::AllReduceNorm => Algorithm::Direct,
+        _ if layout.crowded && bytes <= CROWDED_EAGER_BYTES / layout.size.next_power_of_two() => {
+            Algorithm::Eager
+        }
+        _ if layout.size == 2 && (kind != Kind::AllReduceNorm || bytes <= CACHED_NORM_BYTES) => {
+            Algorithm::Direct
+        }
         Pattern::AllReduce if in_place => Algorithm::TwoShot,
         // Either way half of all is read from the peer, and this way nothing is written there.
         _ if kind == Kind::AllReduceNorm && layout.size == 2 => Algorithm::Direct,
@@ -129,6 +141,15 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn ranks_that_share_cores_copy_more_to_meet_only_once() {
+        let chosen =
+            [(false, 16 << 10), (true, 16 << 10), (true, 32 << 10)].map(|(crowded, bytes)| {
+                select(Kind::AllReduce, &Layout::new([Rank::new(0); 4], crowded), bytes, false)
+            });
+        assert_eq!(chosen, [Algorithm::TwoShot, Algorithm::Eager, Algorithm::TwoShot]);
     }
 
     #[test]

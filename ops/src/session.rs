@@ -125,7 +125,7 @@ impl Session {
     #[inline]
     pub(crate) fn guarded(&mut self, call: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.mailbox.group.check()?;
-        call(self).map_err(|error| self.give_up(error))
+        call(self).and_then(|()| self.mailbox.check_posts()).map_err(|error| self.give_up(error))
     }
 
     #[cold]
@@ -166,17 +166,10 @@ impl Session {
             if digest != 0 {
                 return session.execute(call, longest, count, digest, None);
             }
-            let (signed, group) = (session.sign(call, count, count, 0), &session.mailbox.group);
-            let straight = session.runs_straight.then_some(group.areas.inbox_bytes);
-            let mut prepared =
-                Prepared::new(call, signed, (group.me() as u32, session.isa), straight);
-            if prepared.way == Way::Eager && group.is_traced() {
-                prepared.way = Way::Plan;
-            }
+            let signed = session.sign(call, count, count, 0);
+            let prepared = session.prepare(call, signed);
             likeness.into_iter().for_each(|likeness| session.recent.keep(likeness, prepared));
-            let Call { input, output, lends_output, timeout, .. } = *call;
-            session.run_prepared(&prepared, &Operands { input, output, lends_output, timeout })?;
-            if call.kind == Kind::Barrier { session.mailbox.check_posts() } else { Ok(()) }
+            session.run_prepared(&prepared, &call.operands())
         })
     }
 
@@ -191,9 +184,6 @@ impl Session {
         operands: &Operands,
     ) -> Option<Result<()>> {
         let prepared = self.recent.find(likeness).filter(|_| self.mailbox.group.is_well())?;
-        if self.mailbox.has_unchecked_posts() && prepared.signature.kind == Kind::Barrier {
-            return None;
-        }
         self.last_algorithm = Some(prepared.signature.algorithm);
         // SAFETY: passed on to the caller.
         let outcome = unsafe {
@@ -203,11 +193,23 @@ impl Session {
                 _ => self.run_prepared(&{ *prepared }, operands),
             }
         };
-        Some(outcome.map_err(|error| self.give_up(error)))
+        Some(outcome.and_then(|()| self.mailbox.check_posts()).map_err(|error| self.give_up(error)))
+    }
+
+    pub(crate) fn prepare(&self, call: &Call<'_>, signed: (Task, Signature)) -> Prepared {
+        let group = &self.mailbox.group;
+        let straight = self.runs_straight.then_some(group.areas.inbox_bytes);
+        let prepared = Prepared::new(call, signed, (group.me() as u32, self.isa), straight);
+        let needs_spans = prepared.way == Way::Eager && group.is_traced();
+        Prepared { way: if needs_spans { Way::Plan } else { prepared.way }, ..prepared }
     }
 
     #[inline(never)]
-    unsafe fn run_prepared(&mut self, prepared: &Prepared, operands: &Operands) -> Result<()> {
+    pub(crate) unsafe fn run_prepared(
+        &mut self,
+        prepared: &Prepared,
+        operands: &Operands,
+    ) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe {
             match prepared.way {
@@ -215,8 +217,8 @@ impl Session {
                 Way::Pair => pair::run(prepared, operands, &mut self.mailbox, &mut self.races),
                 Way::Post => post::run(prepared, operands, &mut self.mailbox),
                 Way::Plan => {
-                    let Prepared { task, ref signature, has_input, has_output, .. } = *prepared;
-                    let count = signature.count as usize;
+                    let Prepared { task, ref signature, has_input, has_output, count, .. } =
+                        *prepared;
                     let call = Call {
                         kind: signature.kind,
                         dtype: signature.dtype,
@@ -250,7 +252,7 @@ impl Session {
     }
 
     /// Chooses the call's algorithm.
-    fn sign(
+    pub(crate) fn sign(
         &mut self,
         call: &Call<'_>,
         longest: usize,
@@ -269,7 +271,7 @@ impl Session {
         (task, Signature { kind, dtype, mode, algorithm, in_place, root, count, digest })
     }
 
-    unsafe fn interpret(
+    pub(crate) unsafe fn interpret(
         &mut self,
         (call, norm): (&Call<'_>, Option<&Norm>),
         (task, signature): (Task, &Signature),

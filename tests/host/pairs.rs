@@ -179,22 +179,64 @@ fn a_root_runs_ahead_of_its_peer_and_no_broadcast_is_lost() {
 }
 
 #[test]
-fn two_roots_of_one_broadcast_are_told_whatever_follows() {
-    // Calls between, which outlast the history; and the root of those that follow, if any.
-    for (between, root) in [(0, None), (100, None), (100, Some(0)), (0, Some(1))] {
+fn two_roots_of_one_broadcast_are_told_by_the_next_call_that_hears_from_the_peer() {
+    let calls: [fn(&Team) -> symheap::Result<()>; 6] = [
+        |team| team.barrier(),
+        |team| team.all_reduce_in_place(&mut [1], Op::Max),
+        |team| team.all_reduce_in_place(&mut vec![1; COUNTS[7]], Op::Max),
+        |team| team.allocate::<u8>(1).map(drop),
+        |team| (0..100).try_for_each(|_| team.broadcast_in_place(&mut [2], 0)),
+        |team| (0..100).try_for_each(|_| team.broadcast_in_place(&mut [2], 1)),
+    ];
+    Ranks::new(2).run(|world| {
+        for (call, is_repeated) in calls.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let team = world.subset([0, 1]).unwrap();
+            is_repeated.then(|| call(&team).unwrap());
+            // The peer may have got to its next call already, and failed the team.
+            let error =
+                team.broadcast_in_place(&mut [1_u8], team.rank()).and_then(|()| call(&team));
+            assert_mentions(
+                &error.unwrap_err(),
+                &["disagree on the root of broadcast: 0 against 1"],
+            );
+        }
+    });
+}
+
+#[test]
+fn calls_that_share_the_work_are_right_through_every_turn_of_their_races() {
+    for (placement, count) in
+        [(Placement::HEAP, 600), (Placement::HEAP, 16_385), (Placement(0b0011), 4096)]
+    {
         Ranks::new(2).run(|world| {
-            world.broadcast_in_place(&mut [1_u8], world.rank()).unwrap();
-            let calls = || {
-                (0..between).try_for_each(|_| world.all_reduce_in_place(&mut [1], Op::Max))?;
-                match root {
-                    Some(root) => {
-                        (0..100).try_for_each(|_| world.broadcast_in_place(&mut [2], root))
-                    }
-                    None => world.barrier(),
-                }
-            };
-            let error = calls().unwrap_err().to_string();
-            assert!(error.contains("disagree on the root of broadcast: 0 against 1"), "{error}");
+            let (me, mut operands) =
+                (world.rank().index(), Operands::new(&world, placement, count));
+            for call in 0..600 {
+                let list = |each: &dyn Fn(usize) -> usize| {
+                    Vec::from_iter((0..count).map(|at| each(at) as f32))
+                };
+                let (input, sums) =
+                    (list(&|at| at % 61 + call + me), list(&|at| 2 * (at % 61 + call) + 1));
+                operands.check_in_place(&Collective::all_reduce(Op::Sum), &input, &sums);
+            }
         });
     }
+}
+
+#[test]
+fn a_reduce_beyond_the_caches_is_right_at_either_root_whoever_can_share_it() {
+    const LEN: usize = (2 << 20) + 3;
+    Ranks::new(2).run(|world| {
+        let me = world.rank().index();
+        let input = Vec::from_iter((0..LEN).map(|at| (at % 999 + me) as f32));
+        let sums = Vec::from_iter((0..LEN).map(|at| (at % 999 * 2 + 1) as f32));
+        for placement in [0b1111, 0b0111, 0b1110, 0b0011].map(Placement) {
+            let mut operands = Operands::new(&world, placement, LEN);
+            for root in 0..2 {
+                let (reduce, is_root) = (Collective::reduce(Op::Sum, root), me == root);
+                operands.check(&reduce, &input, if is_root { &sums } else { &[] });
+                operands.check_in_place(&reduce, &input, if is_root { &sums } else { &input });
+            }
+        }
+    });
 }

@@ -38,6 +38,7 @@
 //! - **The same bits.** A reduction combines ranks as a fixed tree, `((0+1)+(2+3))+(4+5)` for six,
 //!   whatever the size or the algorithm. `f16` and `bf16` accumulate in `f32` and round once.
 //! - **No silent garbage.** Ranks that disagree on a call get [`Error::Mismatch`], not wrong data.
+//!   Only the root of a small broadcast between two ranks, which does not wait, is told in a later call.
 //! - **No endless wait.** Each wait has a deadline, and a rank that dies is named within a second.
 //!
 //! A collective that is refused or fails leaves its team failed: every later call on it, on every

@@ -63,7 +63,7 @@ unsafe fn exchange(
         }
     }
     if let Some(reducer) = &call.reducer {
-        let (output, count) = (operands.output as *mut u8, call.signature.count as usize);
+        let (output, count) = (operands.output as *mut u8, call.count);
         let form = Form::Element;
         // SAFETY: each input holds `count` elements, and the output is none of them or our own.
         unsafe { reducer.reduce(&inputs[..size], form, output, form, count, Store::Cached) };

@@ -88,6 +88,11 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
+    pub(crate) fn operands(&self) -> prepared::Operands {
+        let Self { input, output, lends_output, timeout, .. } = *self;
+        prepared::Operands { input, output, lends_output, timeout }
+    }
+
     /// Whether the output replaces the input, element for element.
     #[inline]
     pub(crate) fn is_in_place(&self) -> bool {

@@ -20,8 +20,16 @@ use crate::mailbox::{Location, Mailbox, hand_back};
 use crate::plan::Pattern;
 use crate::trace::{Activity, Motion};
 
-/// From this many bytes it pays that each makes half of a result for both.
-const SHARED_BYTES: usize = 16 << 10;
+/// From this many bytes it pays that each makes half of a result. A reduce's root has to fetch the
+/// other's half when it reads its output, so that pays only beyond the caches.
+const fn shared_from(pattern: Pattern) -> usize {
+    match pattern {
+        Pattern::AllReduce => 2 << 10,
+        Pattern::Broadcast => 16 << 10,
+        Pattern::Reduce => 8 << 20,
+        _ => usize::MAX,
+    }
+}
 
 struct Pair<'a> {
     call: &'a Prepared,
@@ -46,23 +54,25 @@ pub unsafe fn run(
 ) -> Result<()> {
     let (me, group) = (mailbox.group.me(), &*mailbox.group);
     let in_heap = |address| group.lanes().heap().offset_of(address).map(Remote::host);
-    let is_in_place = operands.input == operands.output;
-    let overwrites_input =
-        is_in_place && matches!(call.task.pattern, Pattern::AllReduce | Pattern::AllToAll);
-    let mut input = in_heap(operands.input).filter(|_| call.fed != 0);
+    let (pattern, is_in_place) = (call.task.pattern, operands.input == operands.output);
+    let overwrites_input = is_in_place && matches!(pattern, Pattern::AllReduce | Pattern::AllToAll);
     let output = in_heap(operands.output).filter(|_| operands.lends_output && call.has_output);
+    let may_share = output.is_some() && call.bytes >= shared_from(pattern);
+    // The peer can use an input that is overwritten, or that of a reduce's root, only by sharing.
+    let has_choice = call.has_input && (may_share || (call.fed != 0 && !overwrites_input));
+    let mut input = in_heap(operands.input).filter(|_| has_choice);
     let is_in_heap = input.is_some();
-    let has_choice =
-        if overwrites_input { is_in_heap && call.reducer.is_some() } else { call.fed != 0 };
-    let race = races.of(call.task.pattern, call.bytes, is_in_heap).filter(|_| has_choice);
-    let takes_rival = race.as_ref().is_some_and(|race| race.takes_rival());
-    let withholds = is_in_heap && takes_rival;
-    if withholds || overwrites_input {
+    let race = races
+        .of((pattern, is_in_place), call.bytes, is_in_heap)
+        .filter(|_| has_choice && call.fed != 0);
+    let prefers_staging = race.as_ref().map(|race| race.stages());
+    let withholds = is_in_heap && prefers_staging == Some(true);
+    if withholds {
         input = None;
-    } else if has_choice && !is_in_heap {
+    } else if has_choice && !is_in_heap && call.fed != 0 {
         let whole = Span { address: operands.input, bytes: call.bytes + call.input_stride };
         // SAFETY: the mailbox ends the loan with the call.
-        mailbox.loan = unsafe { lend(whole, takes_rival, group) };
+        mailbox.loan = unsafe { lend(whole, prefers_staging == Some(false), group) };
         input = mailbox.loan.as_ref().map(Loan::key);
     }
     let whole = Span { address: operands.output, bytes: call.bytes + call.output_stride };
@@ -79,6 +89,9 @@ pub unsafe fn run(
     // SAFETY: passed on to the caller.
     let outcome = unsafe { pair.exchange(announcement) };
     if let Some(race) = race {
+        if pair.stages[0] && !stages[0] {
+            race.concede();
+        }
         let timing = start.zip(pair.delay).map(|(start, delay)| (start, start.elapsed() - delay));
         race.count(timing, call.bytes);
     }
@@ -91,7 +104,7 @@ pub unsafe fn run(
 }
 
 impl Pair<'_> {
-    unsafe fn exchange(&mut self, ours: [u64; 2]) -> Result<()> {
+    unsafe fn exchange(&mut self, mut ours: [u64; 2]) -> Result<()> {
         let (call, peer, piece) = (self.call, self.peer, self.mailbox.group.areas.inbox_bytes);
         let first = 0..call.bytes.min(piece);
         // SAFETY: passed on to the caller; all ranges lie within a block.
@@ -100,16 +113,15 @@ impl Pair<'_> {
             self.meet()?;
             let theirs = self.mailbox.announced(peer);
             self.stages[1] = call.feeding != 0 && theirs[0] == STAGED;
-            let [source, target] = self.locate(theirs)?;
-            if let (true, Some(Location::Near(target))) = (self.shares(ours, theirs), target) {
-                let is_in_place = self.stages[0];
-                if is_in_place {
-                    self.take(None, first.clone())?;
-                }
-                let source =
-                    if let Some(Location::Near(source)) = source { source } else { target };
-                self.share(source, target, if is_in_place { first.end } else { 0 }..call.bytes);
+            let [mut source, target] = self.locate(theirs)?;
+            if self.shares(ours, theirs) {
+                self.share([source, target].map(|it| it.and_then(Location::near)));
                 return self.part();
+            }
+            if call.signature.in_place && self.stages != [true; 2] {
+                // One had counted on sharing. Its input cannot be read while its result replaces it.
+                (self.stages, source, ours) = ([true; 2], None, [STAGED; 2]);
+                self.next_piece(first.clone())?;
             }
             let is_copied_first =
                 matches!(source, Some(Location::Far(..))) && call.reducer.is_some();
@@ -124,9 +136,7 @@ impl Pair<'_> {
                 }
                 range = range.end..call.bytes.min(range.end + piece);
                 if self.stages != [false; 2] {
-                    self.mailbox.next_round();
-                    self.offer(range.clone());
-                    self.mailbox.wait(peer)?;
+                    self.next_piece(range.clone())?;
                 }
             }
             if source.is_some() || ours[0] != STAGED { self.part() } else { Ok(()) }
@@ -145,21 +155,15 @@ impl Pair<'_> {
     /// Whether each makes half of the result. Both ranks come to the same answer.
     fn shares(&self, ours: [u64; 2], theirs: [u64; 2]) -> bool {
         let is_in_heap = |key| Remote::unpack(key).is_some_and(|it| it == Remote::host(it.offset));
-        let all_in_heap = |keys: &[u64]| keys.iter().copied().all(is_in_heap);
-        let (call, outputs) = (self.call, [ours[1], theirs[1]]);
-        match call.task.pattern {
-            // In place, the first piece has been staged already.
-            Pattern::AllReduce if call.signature.in_place => {
-                call.bytes > self.mailbox.group.areas.inbox_bytes && all_in_heap(&outputs)
-            }
-            Pattern::AllReduce if call.bytes >= SHARED_BYTES => {
-                all_in_heap(&outputs) && all_in_heap(&[ours[0], theirs[0]])
-            }
-            Pattern::Broadcast if call.bytes >= SHARED_BYTES && all_in_heap(&outputs) => {
-                is_in_heap(if call.has_input { ours[0] } else { theirs[0] })
-            }
-            _ => false,
-        }
+        let call = self.call;
+        let needed = |keys: [u64; 2], member: usize| {
+            let [input, output] = keys.map(is_in_heap);
+            (input || !call.task.has_input(member as u32))
+                && (output || !call.task.has_output(member as u32))
+        };
+        call.bytes >= shared_from(call.task.pattern)
+            && needed(ours, self.me)
+            && needed(theirs, self.peer)
     }
 
     /// Our side of a round, in which `range` of our input is staged, if it has to be.
@@ -177,6 +181,13 @@ impl Pair<'_> {
         // SAFETY: passed on to the caller.
         unsafe { self.copy_own(range) };
         self.mailbox.group.ring_near([peer]);
+    }
+
+    unsafe fn next_piece(&mut self, range: Range<usize>) -> Result<()> {
+        self.mailbox.next_round();
+        // SAFETY: passed on to the caller.
+        unsafe { self.offer(range) };
+        self.mailbox.wait(self.peer)
     }
 
     /// The first round's wait, whose length says nothing of the call's own speed.
@@ -234,7 +245,7 @@ impl Pair<'_> {
                 None => inbox.wrapping_sub(range.start),
             };
             match call.reducer {
-                Some(_) => self.reduce(block, None, range.clone()),
+                Some(_) => self.reduce(block, (output, None), range.clone()),
                 None => self.copy((peer, block), (self.me, output), range.clone()),
             }
             if self.stages == [false, true] {
@@ -244,14 +255,19 @@ impl Pair<'_> {
         Ok(())
     }
 
-    /// Reduces `range` of our block and the peer's into our output, and into a `second` one.
-    unsafe fn reduce(&self, theirs: usize, second: Option<usize>, range: Range<usize>) {
+    /// Reduces `range` of our block and the peer's into one output or two.
+    unsafe fn reduce(
+        &self,
+        theirs: usize,
+        (output, second): (usize, Option<usize>),
+        range: Range<usize>,
+    ) {
         let (call, bytes) = (self.call, range.len());
         let Some(reducer) = call.reducer.filter(|_| bytes > 0) else { return };
         let at = |block: usize| block.wrapping_add(range.start) as *mut u8;
         let mut inputs = [at(theirs).cast_const(); 2];
         inputs[self.me] = at(call.input_for(self.me, self.operands));
-        let (output, count) = (at(self.operands.output), bytes / call.signature.dtype.size());
+        let (output, count) = (at(output), bytes / call.signature.dtype.size());
         let _span = self.mailbox.group.span(|| Activity::Reduce { operands: 2, bytes });
         // SAFETY: passed on to the caller.
         unsafe {
@@ -266,20 +282,26 @@ impl Pair<'_> {
         }
     }
 
-    /// Makes our half of `range` for both. The peer's input is at `source`, and its output at `target`.
-    unsafe fn share(&self, source: usize, target: usize, range: Range<usize>) {
-        let middle = (range.start + range.len() / 2).next_multiple_of(128).min(range.end);
-        let half = if self.me == 0 { range.start..middle } else { middle..range.end };
-        let (call, me, peer) = (self.call, self.me, self.peer);
+    /// Makes our half of the result, given the addresses of the peer's input and output.
+    unsafe fn share(&self, theirs: [Option<usize>; 2]) {
+        let (call, me, peer, operands) = (self.call, self.me, self.peer, self.operands);
+        let middle = (call.bytes / 2).next_multiple_of(128);
+        let half = if me == 0 { 0..middle } else { middle..call.bytes };
         // SAFETY: the peer has lent both, and leaves this half of them and of ours alone.
         unsafe {
-            if call.reducer.is_some() {
-                self.reduce(source, Some(target), half);
-            } else if call.has_input {
-                self.copy_own(self.mailbox.group.areas.inbox_bytes.min(range.end)..range.end);
-                self.copy((me, self.operands.input), (peer, target), half);
-            } else {
-                self.copy((peer, source), (me, self.operands.output), half);
+            match theirs {
+                [Some(source), Some(target)] if !call.has_output => {
+                    self.reduce(source, (target, None), half)
+                }
+                [Some(source), target] if call.reducer.is_some() => {
+                    self.reduce(source, (operands.output, target), half)
+                }
+                [Some(source), _] => self.copy((peer, source), (me, operands.output), half),
+                [None, Some(target)] => {
+                    self.copy_own(self.mailbox.group.areas.inbox_bytes.min(call.bytes)..call.bytes);
+                    self.copy((me, operands.input), (peer, target), half);
+                }
+                [None, None] => unreachable!("a pair maps each other's heaps"),
             }
         }
     }

@@ -51,10 +51,11 @@ pub struct Prepared {
     pub has_output: bool,
     /// Of a block.
     pub bytes: usize,
+    pub count: usize,
     /// The distances between blocks: zero if one serves all ranks.
     pub input_stride: usize,
     pub output_stride: usize,
-    /// `None` unless this rank has something to reduce.
+    /// `None` unless this rank may have something to reduce.
     pub reducer: Option<Reducer>,
     pub copies_own: bool,
     /// In straight code, a bit for each peer that this rank signals, that it feeds, and that feeds it.
@@ -71,7 +72,8 @@ impl Prepared {
         (me, isa): (u32, Isa),
         straight: Option<usize>,
     ) -> Self {
-        let (pattern, bytes) = (task.pattern, signature.count as usize * call.dtype.size());
+        let (pattern, (count, ..)) = (task.pattern, call.counts.as_announced());
+        let bytes = count * call.dtype.size();
         let is_posted = task.size == 2 && pattern == Pattern::Broadcast && bytes <= POST_BYTES;
         let way = match (signature.algorithm, straight) {
             (Algorithm::Eager, Some(_)) if is_posted => Way::Post,
@@ -83,7 +85,7 @@ impl Prepared {
             let peers = (0..if way == Way::Plan { 0 } else { task.size }).filter(|&it| it != me);
             peers.filter(|&peer| is_listed(peer)).map(|peer| 1 << peer).sum()
         };
-        let reduces = pattern.reduces() && task.has_output(me) && bytes > 0;
+        let reduces = pattern.reduces() && (task.has_output(me) || way == Way::Pair) && bytes > 0;
         Self {
             way,
             signature,
@@ -94,6 +96,7 @@ impl Prepared {
             has_input: task.has_input(me),
             has_output: task.has_output(me),
             bytes,
+            count,
             input_stride: if pattern.splits_input() { bytes } else { 0 },
             output_stride: if pattern.splits_output() { bytes } else { 0 },
             reducer: Reducer::new(isa, call.dtype, call.op, task.size as usize).filter(|_| reduces),

@@ -2,7 +2,8 @@
 //!
 //! Either can take twice as long as the other. It depends on whether the cores share a cache, on the
 //! size of the pages and on which core has the input's lines, and a rank can ask for none of these.
-//! The usual way is to read the heap in place, and to stage anything else.
+//! The usual way is the faster one for an input that was just written: to read large blocks of the heap
+//! in place, and to stage anything else.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -12,9 +13,12 @@ use crate::plan::Pattern;
 /// For smaller blocks, a system call costs more than it can save.
 const SMALLEST_ATTACHED: usize = 128 << 10;
 /// Larger blocks of the heap are in no cache, which is all that staging them could gain by.
-const STAGED_FROM_HEAP: Range<usize> = 8 << 10..16 << 20;
+const STAGED_FROM_HEAP: Range<usize> = 2 << 10..16 << 20;
+/// Smaller blocks of the heap are usually staged, which also spares the meeting at the end.
+const USUALLY_IN_PLACE: usize = 16 << 10;
 /// Each has blocks up to twice as large as the one before, and the last all the rest.
-const CLASSES: usize = 12;
+const CLASSES: usize = 14;
+const FLOWS: usize = 4;
 /// The calls in a row that each way gets. The first meets the caches as the other left them.
 const TRIES: usize = 5;
 /// The calls from one race to the next. Both ranks count them, and so try the same way at once. It
@@ -24,13 +28,29 @@ const PERIOD: usize = 509;
 const SLOWEST_RIVAL: f32 = 1.5;
 
 /// A team's races: outside the heap and in it, for each flow of data and class of sizes.
-#[derive(Default)]
-pub struct Races(Box<[[[Race; CLASSES]; 3]; 2]>);
+pub struct Races(Box<[[[Race; CLASSES]; FLOWS]; 2]>);
+
+impl Default for Races {
+    fn default() -> Self {
+        let classes = |is_in_heap: bool| {
+            std::array::from_fn(|class| Race {
+                usually_stages: !is_in_heap || STAGED_FROM_HEAP.start << class < USUALLY_IN_PLACE,
+                ..Race::default()
+            })
+        };
+        Self(Box::new([false, true].map(|is_in_heap| [(); FLOWS].map(|()| classes(is_in_heap)))))
+    }
+}
 
 impl Races {
     /// The race for such calls, if they have one.
     #[inline]
-    pub fn of(&mut self, pattern: Pattern, bytes: usize, is_in_heap: bool) -> Option<&mut Race> {
+    pub fn of(
+        &mut self,
+        (pattern, in_place): (Pattern, bool),
+        bytes: usize,
+        is_in_heap: bool,
+    ) -> Option<&mut Race> {
         // A reduction would copy attached operands anyway.
         let has_rival = match is_in_heap {
             true => STAGED_FROM_HEAP.contains(&bytes),
@@ -38,9 +58,9 @@ impl Races {
         };
         let class = (bytes / STAGED_FROM_HEAP.start).checked_ilog2().filter(|_| has_rival)?;
         let flow = match pattern {
-            Pattern::AllReduce => 0,
-            Pattern::AllGather | Pattern::AllToAll | Pattern::ReduceScatter => 1,
-            _ => 2,
+            Pattern::AllReduce => usize::from(in_place),
+            Pattern::AllGather | Pattern::AllToAll | Pattern::ReduceScatter => 2,
+            _ => 3,
         };
         Some(&mut self.0[usize::from(is_in_heap)][flow][(class as usize).min(CLASSES - 1)])
     }
@@ -48,6 +68,7 @@ impl Races {
 
 #[derive(Default)]
 pub struct Race {
+    usually_stages: bool,
     /// The calls since the last race began.
     calls: usize,
     last_start: Option<Instant>,
@@ -70,9 +91,20 @@ impl Race {
         self.calls < 2 * TRIES
     }
 
-    /// Whether the next call goes the unusual way.
-    pub fn takes_rival(&self) -> bool {
+    /// Whether the next call stages its input.
+    pub fn stages(&self) -> bool {
+        self.takes_rival() != self.usually_stages
+    }
+
+    fn takes_rival(&self) -> bool {
         if self.is_on() { self.calls >= TRIES } else { self.has_rival_won }
+    }
+
+    /// Stages until the next race, since the other way needs a peer that takes it too.
+    pub fn concede(&mut self) {
+        if !self.is_on() {
+            self.has_rival_won = !self.usually_stages;
+        }
     }
 
     /// Counts a call, which has its start and its own time while the race is on.
@@ -85,7 +117,8 @@ impl Race {
     }
 
     /// Reading in place slows the program's next write of its input, which shows only in the laps.
-    /// The rival has to win each of them, so an uneven program keeps to the usual way.
+    /// The rival has to win each of them, so an uneven program keeps to the usual way. To stay it needs
+    /// only the fastest, so that one stall does not cost it a whole period.
     #[cold]
     fn record(&mut self, start: Instant, pace: f32) {
         let lap = start - self.last_start.replace(start).unwrap_or(start);
@@ -97,9 +130,11 @@ impl Race {
                 laps: times.laps.start.min(lap)..times.laps.end.max(lap),
             },
         };
-        let [usual, rival] = &self.results;
-        self.has_rival_won =
-            rival.laps.end < usual.laps.start && rival.pace < SLOWEST_RIVAL * usual.pace;
+        if self.calls + 1 == 2 * TRIES {
+            let [usual, rival] = &self.results;
+            let lap = if self.has_rival_won { rival.laps.start } else { rival.laps.end };
+            self.has_rival_won = lap < usual.laps.start && rival.pace < SLOWEST_RIVAL * usual.pace;
+        }
     }
 }
 
@@ -109,13 +144,19 @@ mod tests {
 
     /// Who wins if, after a slow first one, each way's calls and the work after them take these times.
     fn rival_wins(race: &mut Race, calls: [u64; 2], work: [u64; 2]) -> bool {
+        rival_wins_despite(race, calls, work, 0)
+    }
+
+    /// The same, if the rival's last lap but one has a `stall`.
+    fn rival_wins_despite(race: &mut Race, calls: [u64; 2], work: [u64; 2], stall: u64) -> bool {
         let (mut now, mut last, mut taken) = (Instant::now(), None, 0);
-        for _ in 0..PERIOD {
+        for call in 0..PERIOD {
             let way = usize::from(race.takes_rival());
             let cold = if last.replace(way) == Some(way) { 0 } else { 1000 };
             let time = Duration::from_micros(calls[way] + cold);
             race.count(race.is_on().then_some((now, time)), 1 << 20);
-            now += time + Duration::from_micros(work[way]);
+            let stall = if call == 2 * TRIES - 3 { stall } else { 0 };
+            now += time + Duration::from_micros(work[way] + stall);
             taken += way;
         }
         assert!([TRIES, PERIOD - TRIES].contains(&taken));
@@ -134,12 +175,38 @@ mod tests {
     }
 
     #[test]
+    fn a_stall_keeps_the_rival_from_winning_but_does_not_unseat_it() {
+        let race = &mut Race::default();
+        assert!(!rival_wins_despite(race, [80, 40], [30, 30], 500));
+        assert!(rival_wins(race, [80, 40], [30, 30]));
+        assert!(rival_wins_despite(race, [80, 40], [30, 30], 500));
+    }
+
+    #[test]
+    fn only_large_blocks_of_the_heap_are_usually_read_in_place_and_any_race_can_concede() {
+        let races = &mut Races::default();
+        for (bytes, is_in_heap, stages) in [
+            (USUALLY_IN_PLACE - 1, true, true),
+            (USUALLY_IN_PLACE, true, false),
+            (1 << 20, false, true),
+        ] {
+            let race = races.of((Pattern::AllGather, false), bytes, is_in_heap).unwrap();
+            assert_eq!(race.stages(), stages);
+            assert!(rival_wins(race, [80, 40], [30, 30]));
+            (0..2 * TRIES).for_each(|_| race.count(None, bytes));
+            assert_eq!(race.stages(), !stages);
+            race.concede();
+            assert!(race.stages());
+        }
+    }
+
+    #[test]
     fn only_calls_that_could_gain_have_a_race() {
         let races = &mut Races::default();
-        assert!(races.of(Pattern::AllGather, SMALLEST_ATTACHED - 1, false).is_none());
-        assert!(races.of(Pattern::AllReduce, 1 << 20, false).is_none());
-        assert!(races.of(Pattern::AllReduce, 1 << 20, true).is_some());
-        assert!(races.of(Pattern::Broadcast, usize::MAX, false).is_some());
-        assert!(races.of(Pattern::Broadcast, usize::MAX, true).is_none());
+        assert!(races.of((Pattern::AllGather, false), SMALLEST_ATTACHED - 1, false).is_none());
+        assert!(races.of((Pattern::AllReduce, false), 1 << 20, false).is_none());
+        assert!(races.of((Pattern::AllReduce, false), 1 << 20, true).is_some());
+        assert!(races.of((Pattern::Broadcast, false), usize::MAX, false).is_some());
+        assert!(races.of((Pattern::Broadcast, false), usize::MAX, true).is_none());
     }
 }

@@ -99,6 +99,9 @@ impl Exchange {
     ) {
         let signature = shape.signature(kind, half);
         mailbox.begin(&signature, None, timeout);
+        if half != Half::Both {
+            mailbox.defer_check_of_posts();
+        }
         if half != Half::Receive {
             self.header = Header::new(self.group.completed() + 1, &signature);
             (self.number, self.loan) = (self.number + 1, None);

@@ -30,6 +30,12 @@ pub enum Location {
     Far(usize, Remote),
 }
 
+impl Location {
+    pub fn near(self) -> Option<usize> {
+        if let Self::Near(address) = self { Some(address) } else { None }
+    }
+}
+
 pub struct Mailbox {
     pub group: Arc<Group>,
     /// The call's input, if peers read it by cross-memory attach.

@@ -1,8 +1,9 @@
 //! Small broadcasts between two mapped ranks, whose root does not wait.
 //!
 //! Each rank has a ring of the other's *posts*. Taking one checks its header. So a disagreement goes
-//! unseen only if both posted, and then each has a post left over, which the next barrier finds.
+//! unseen only if both posted, and then each has a post left over, which their next meeting finds.
 
+use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use symheap_core::{Error, Result};
@@ -27,8 +28,8 @@ pub struct Posts {
     /// Of those, how many the peer was last known to have taken.
     credited: u64,
     taken: u64,
-    /// Whether any was made since the last barrier.
-    is_unchecked: bool,
+    /// The last call, if the pair has not met since a post was made.
+    unchecked: Option<NonZeroU64>,
 }
 
 impl Mailbox {
@@ -46,7 +47,7 @@ impl Mailbox {
         // SAFETY: the peer has taken what was there; the rest is the caller's promise.
         unsafe { copy_small(from, payload, bytes) };
         head.post(count, &self.header.0);
-        (self.posts.made, self.posts.is_unchecked) = (count, true);
+        (self.posts.made, self.posts.unchecked) = (count, NonZeroU64::new(self.header.sequence()));
         self.group.nudge(peer);
         Ok(())
     }
@@ -85,15 +86,20 @@ impl Mailbox {
         Ok(())
     }
 
+    /// After a call: fails if the peer too has taken itself for the root of an earlier broadcast.
     #[inline(always)]
-    pub fn has_unchecked_posts(&self) -> bool {
-        self.posts.is_unchecked
+    pub fn check_posts(&mut self) -> Result<()> {
+        // Any other call has heard from the peer, and so can see its posts.
+        if self.posts.unchecked.is_some_and(|call| call.get() != self.header.sequence()) {
+            self.posts.unchecked = None;
+            return self.leftover().map_or(Ok(()), Err);
+        }
+        Ok(())
     }
 
-    /// After a barrier: fails if the peer too has taken itself for the root of a broadcast.
-    pub fn check_posts(&mut self) -> Result<()> {
-        let was_unchecked = std::mem::take(&mut self.posts.is_unchecked);
-        was_unchecked.then(|| self.leftover()).flatten().map_or(Ok(()), Err)
+    /// For a call that need not hear from the peer, as half of an exchange.
+    pub fn defer_check_of_posts(&mut self) {
+        self.posts.unchecked = self.posts.unchecked.and(NonZeroU64::new(self.header.sequence()));
     }
 
     #[inline(never)]
@@ -107,6 +113,7 @@ impl Mailbox {
     }
 
     /// The error for a post of a call that this rank has finished without taking it.
+    #[inline(never)]
     fn leftover(&self) -> Option<Error> {
         let (me, count) = (self.group.me(), self.posts.taken + 1);
         let head = self.post(me, count, 0).0;
