@@ -14,8 +14,8 @@ use crate::stop::{FAILURE, Stop};
 
 /// A rank that did not exit with 0.
 pub struct Failed {
-    rank: Rank,
-    status: ExitStatus,
+    pub rank: Rank,
+    pub status: ExitStatus,
 }
 
 impl Failed {

@@ -48,11 +48,16 @@ pub fn main(args: &Args, settings: Settings) -> Result<u8, Stop> {
         .port(args.port.unwrap_or(0))
         .keep_going(args.keep_going)
         .bind_cores(args.bind);
+    // A job that goes on may run for days. Otherwise the ranks' own reports come first.
+    let launcher = match args.keep_going {
+        true => launcher.telling(|rank, status| note(Failed { rank, status }.describe())),
+        false => launcher,
+    };
     let failed = job::run(&launcher, |_| {
         let mut command = Command::new(&args.command[0]);
         command.args(&args.command[1..]).envs(settings.variables());
         command
     })?;
-    failed.iter().for_each(|rank| note(rank.describe()));
+    failed.iter().filter(|_| !args.keep_going).for_each(|rank| note(rank.describe()));
     Ok(failed.first().map_or(SUCCESS, Failed::status))
 }

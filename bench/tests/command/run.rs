@@ -1,7 +1,9 @@
 //! `symheap run`.
 
-use std::io::Write;
+use std::fs::Permissions;
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
@@ -62,6 +64,16 @@ fn keep_going_lets_the_rest_finish() {
 }
 
 #[test]
+fn keep_going_tells_of_a_failure_while_the_rest_run() {
+    let mut job = script("-n 2 --keep-going", "[ $RANK != 1 ] || exit 3; cat");
+    let mut job = job.stdin(Stdio::piped()).spawn().unwrap();
+    let told = BufReader::new(job.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(told, "symheap: rank 1 exited with status 3");
+    drop(job.stdin.take());
+    assert_eq!(job.wait().unwrap().code(), Some(3));
+}
+
+#[test]
 fn signals_reach_every_rank() {
     for (name, number) in [("INT", Signal::INT), ("TERM", Signal::TERM), ("HUP", Signal::HUP)] {
         let waits = format!(
@@ -98,4 +110,17 @@ fn a_missing_program_is_named() {
     Ended::of(&mut symheap("run -n 2 no-such-program"))
         .with_status(1)
         .saying_once("no-such-program");
+}
+
+#[test]
+fn a_program_that_is_there_but_is_not_found_gets_its_remedy() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("train");
+    // By another process, or a test that forks meanwhile would hold it open for writing.
+    Command::new("sh").args(["-c", r"printf '#!/bin/sh\r\n' >$0"]).arg(&path).status().unwrap();
+    std::fs::set_permissions(path, Permissions::from_mode(0o700)).unwrap();
+    for (program, remedy) in [("train", "use ./train"), ("./train", "CRLF")] {
+        let mut command = symheap(&format!("run -n 2 {program}"));
+        Ended::of(command.current_dir(&folder)).with_status(1).saying_once(remedy);
+    }
 }

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use rustix::process::{Signal, pidfd_send_signal};
 use symheap_core::{Context, Rank, Result};
 
-use super::supervisor::{Failures, Supervisor};
+use super::supervisor::{Failures, Supervisor, Tell};
 use super::{child, own};
 use crate::socket::Socket;
 
@@ -29,7 +29,7 @@ impl Job {
     /// be one that outlives them.
     pub(super) fn start(
         commands: Vec<Command>,
-        keep_going: bool,
+        (keep_going, tell): (bool, Tell),
         reservation: Socket,
     ) -> Result<Self> {
         let (report, started) = mpsc::channel();
@@ -38,7 +38,7 @@ impl Job {
             child::block_signals(true);
             let supervisor = Supervisor::start(commands)?;
             let _ = report.send((supervisor.ids(), supervisor.signaller()));
-            supervisor.run(keep_going)
+            supervisor.run(keep_going, tell)
         };
         let supervisor = thread::Builder::new().name("symheap-launch".into()).spawn(supervise);
         let supervisor = supervisor.action("start the launcher's thread").map_err(own)?;

@@ -41,12 +41,13 @@ pub struct Launcher {
     port: u16,
     keep_going: bool,
     bind_cores: bool,
+    tell: supervisor::Tell,
 }
 
 impl Launcher {
     /// A launcher of `ranks` ranks, from 1 to 4,096.
     pub fn new(ranks: usize) -> Self {
-        Self { ranks, port: 0, keep_going: false, bind_cores: false }
+        Self { ranks, port: 0, keep_going: false, bind_cores: false, tell: |_, _| {} }
     }
 
     /// The loopback port on which the ranks meet. By default, or with 0, a free one is picked.
@@ -96,7 +97,13 @@ impl Launcher {
             child::prepare(&mut command, share);
             command
         });
-        Job::start(commands.collect(), self.keep_going, reservation)
+        Job::start(commands.collect(), (self.keep_going, self.tell), reservation)
+    }
+
+    /// Has `tell` hear of each failed rank at once, on another thread.
+    #[doc(hidden)]
+    pub fn telling(self, tell: fn(Rank, std::process::ExitStatus)) -> Self {
+        Self { tell, ..self }
     }
 
     /// Keeps `command` from taking itself for a rank of the job that started this process.

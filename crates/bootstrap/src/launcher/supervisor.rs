@@ -1,7 +1,10 @@
 //! Starts the ranks, reaps them, and stops the rest when one fails.
 
+use std::ffi::OsStr;
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +22,7 @@ const TIME_TO_REPORT: Duration = Duration::from_millis(300);
 /// How long they have between `SIGTERM` and `SIGKILL`.
 const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(3);
 
+pub(super) type Tell = fn(Rank, ExitStatus);
 pub(super) type Failures = Vec<(Rank, ExitStatus)>;
 
 pub(super) struct Supervisor {
@@ -47,8 +51,7 @@ impl Supervisor {
         let mut pidfds = Vec::new();
         for (index, mut command) in commands.into_iter().enumerate() {
             let on_rank = |fault: Fault| fault.on(Rank::new(index));
-            let child = command.spawn();
-            let child = child.action(format!("start {:?}", command.get_program()));
+            let child = command.spawn().map_err(|error| unstarted(command.get_program(), error));
             children.0.push(child.map_err(on_rank)?);
             let pidfd = watch(&endings, &children.0[index], index);
             pidfds.push(pidfd.action("be watched by the launcher").map_err(on_rank)?);
@@ -65,7 +68,7 @@ impl Supervisor {
         self.signaller.clone()
     }
 
-    pub(super) fn run(mut self, keep_going: bool) -> Result<Failures> {
+    pub(super) fn run(mut self, keep_going: bool, tell: Tell) -> Result<Failures> {
         let mut failures = Vec::new();
         let mut deadline = Deadline::after(Duration::MAX);
         while let Some((rank, status)) = self.next_ending(deadline)? {
@@ -73,6 +76,7 @@ impl Supervisor {
                 if failures.is_empty() && !keep_going {
                     deadline = Deadline::after(TIME_TO_REPORT);
                 }
+                tell(rank, status);
                 failures.push((rank, status));
             }
         }
@@ -101,6 +105,18 @@ impl Supervisor {
             }
         }
         Ok(None)
+    }
+}
+
+/// The kernel says "No such file" of a file that is there, in two common cases.
+fn unstarted(program: &OsStr, error: io::Error) -> Fault {
+    let (action, path) = (format!("start {program:?}"), Path::new(program));
+    if error.kind() != io::ErrorKind::NotFound || !path.is_file() {
+        Fault::io(action, error)
+    } else if path.components().count() == 1 {
+        Fault::new(action, format!("it is not on the PATH; use ./{}", path.display()))
+    } else {
+        Fault::new(action, "its interpreter is missing; check its #! line, also for a CRLF ending")
     }
 }
 
