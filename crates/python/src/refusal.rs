@@ -15,7 +15,10 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn because(reason: String, cause: PyErr) -> Self {
-        Self { reason: format!("{reason} ({cause})"), cause: Some(cause) }
+        // PyTorch adds a backtrace of its C++, which the chained cause still has.
+        let text = cause.to_string();
+        let reason = format!("{reason} ({})", text.lines().next().unwrap_or_default());
+        Self { reason, cause: Some(cause) }
     }
 
     /// For a call that involves no peer, and so fails nothing.

@@ -109,6 +109,7 @@ def test_an_input_may_be_empty_or_one_vector(seeded, kind):
 def test_an_activation_is_applied_in_training_and_in_inference(seeded, kind):
     for activation in ("gelu", "gelu-tanh", "silu"):
         check_layer(kind, activation=activation)
+    assert RowParallelLinear(IN, OUT, activation=" GELU_tanh").activation == "gelu-tanh"
 
 
 @on_all
@@ -459,7 +460,7 @@ def test_bad_settings_of_a_layer_are_refused(seeded):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"input": (4, IN + 1)}, rf"weight matrix is \[{IN}, {OUT}\], and must be \[{IN + 1}, "),
+        ({"input": (4, IN + 1)}, f"has {IN + 1} features, and this rank's .* takes {IN}"),
         ({"bias": (OUT - 1,)}, rf"bias is \[{OUT - 1}\], and must be \[{OUT}\]"),
         ({"dtype": "float64"}, "holds torch.float64; use float32"),
         ({"dtype": "bfloat16"}, "holds torch.float32 on cpu, and the input torch.bfloat16"),

@@ -10,7 +10,7 @@ from torch.distributed import ProcessGroup
 
 from symheap.torch import ops
 from symheap.torch._fused import sharding
-from symheap.torch._fused.outputs import check_activation
+from symheap.torch._fused.outputs import check_activation, spelled
 
 __all__ = ["ColumnParallelLinear", "RowParallelLinear"]
 
@@ -37,6 +37,7 @@ class _ParallelLinear(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        activation = spelled(activation)
         check_activation(activation)
         if isinstance(sequence_dim, bool):
             raise TypeError(f"sequence_dim is {sequence_dim}; name a dimension, such as -2")

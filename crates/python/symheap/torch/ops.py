@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from symheap.torch._fused import sharding
-from symheap.torch._fused.outputs import ACTIVATIONS
+from symheap.torch._fused.outputs import ACTIVATIONS, spelled
 from symheap.torch._fused.sharding import Place, place_in
 
 __all__ = [
@@ -176,6 +176,7 @@ def _split(
     activation: str | None, operands: Iterable[Tensor | None]
 ) -> tuple[str | None, str | None]:
     """The activation that the op applies, and the one that follows it and keeps its input."""
+    activation = spelled(activation)
     if activation in ACTIVATIONS and _needs_grad(operands):
         return None, activation
     return activation, None

@@ -15,6 +15,11 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def spelled(activation: str | None) -> str | None:
+    """As the ops know it: like a `Team`, they ignore case and space, and take `_` for `-`."""
+    return None if activation is None else activation.strip().lower().replace("_", "-")
+
+
 def check_activation(activation: str | None) -> None:
     if activation is not None and activation not in ACTIVATIONS:
         raise ValueError(f"there is no activation {activation!r}; use {', '.join(ACTIVATIONS)}")
@@ -50,7 +55,11 @@ def _product_shape(
             f"the input is {list(input.shape)} and the weight matrix {list(weights.shape)}, and "
             "they must be [..., k] and [k, n]"
         )
-    n = weights.shape[1]
+    k, n = weights.shape
+    if shape[-1] != k:
+        raise ValueError(
+            f"the input has {shape[-1]} features, and this rank's weight matrix takes {k}"
+        )
     _check_like("weight matrix", weights, [shape[-1], n], input)
     if bias is not None:
         _check_like("bias", bias, [n], input)
