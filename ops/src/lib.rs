@@ -23,6 +23,7 @@ mod select;
 mod session;
 mod signal;
 mod sync;
+mod warning;
 
 pub use executor::prepared::{Likeness, Operands};
 pub use executor::{Call, Counts, store_for};
@@ -36,3 +37,4 @@ pub use norm::Norm;
 pub use partition::{Partition, digest, even_shard};
 pub use select::select;
 pub use session::{Options, Session};
+pub use warning::warn;

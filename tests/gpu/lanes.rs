@@ -34,6 +34,7 @@ fn placed(
         Memory::Ordinary => work(raw(data.as_mut_ptr().cast())),
         Memory::Device => {
             let mut device = world.gpu().unwrap().allocate(size_of_val(&data[..])).unwrap();
+            assert!(device.write(1, &data[..1]).unwrap_err().to_string().contains("splits"));
             device.write(0, &data).unwrap();
             work(raw(device.as_ptr()));
             device.read(0, &mut data).unwrap();

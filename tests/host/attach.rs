@@ -66,6 +66,7 @@ fn check_passes_with_every_ordinary_input_attached() {
     if is_allowed_here() {
         always(3).run(|world| {
             assert_eq!(lanes_from(&world, 1), [Attach, Own, Attach]);
+            assert_eq!([world.topology().link(), world.topology().device_link()], [None; 2]);
             let outcomes = check::run(&world, &mut |_| {}).unwrap();
             assert!(outcomes.iter().all(|outcome| outcome.failures == 0), "{outcomes:#?}");
         });

@@ -119,7 +119,7 @@ fn ranks_join_only_with_the_same_choices() {
         {
             let error = on_rank_1(odd).unwrap_err();
             assert!(matches!(error, Error::Mismatch { .. }), "{error}");
-            assert_mentions(&error, &["SYMHEAP_TUNING", "tuning-0.json", words]);
+            assert_mentions(&error, &["SYMHEAP_TUNING", "tuning-0.json", words, "same settings"]);
         }
         let retyped = version_1().replace("two-shot", " Two_Shot").replace("0.312", "9");
         let world = on_rank_1(&|| tuned(format!("\u{feff}{}", retyped.replace('\n', "\r\n"))));

@@ -91,6 +91,7 @@ fn a_bad_setting_is_named() {
         ("SYMHEAP_TCP_INTERFACE", "pigeon0", "lo"),
         ("SYMHEAP_TCP_ADDRESS", "127.0.0.1:80", "without a port"),
         ("SYMHEAP_TCP_ADDRESS", "::", "one host"),
+        ("SYMHEAP_TCP_ADDRESS", "fe80::1", "not link-local"),
         ("SYMHEAP_TCP_PORTS", "9-7", "rising"),
         ("SYMHEAP_TCP_PORTS", "70000", "port"),
     ] {

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use symheap::tuning::without_warnings;
 use symheap::{
     Attach, Config, Doorbell, DriverChoice, Error, GpuDirect, LinkChoice, QpType, Simd, World,
 };
@@ -54,7 +55,8 @@ const OTHER_VARIABLES: [&str; 4] =
 fn isolated(heeded: Option<&str>) -> Config {
     let overrides = VARIABLES.iter().filter(|(name, _)| Some(*name) != heeded);
     // A trial would replace the trace that the user is about to look at.
-    overrides.fold(Config::new().alone().trace(""), |config, (_, set)| set(config))
+    overrides
+        .fold(without_warnings(Config::new().alone().trace("")), |config, (_, set)| set(config))
 }
 
 fn join(config: Config) -> Result<World, String> {
@@ -71,8 +73,8 @@ pub fn drivers() -> Vec<Finding> {
     let gpus = trials.iter().filter(|(choice, trial)| is_gpu(*choice) && trial.is_ok()).count();
     let why = match gpus {
         0 => "since no GPU driver is usable",
-        1 => "the only usable GPU driver, unless a job's GPUs lack peer access",
-        _ => "the first usable GPU driver below, unless a job's GPUs lack peer access",
+        1 => "the only usable GPU driver",
+        _ => "the first usable GPU driver below",
     };
     let finding = |(choice, trial): (_, Result<_, _>)| {
         let detail = trial.map(|driver| match choice {

@@ -25,6 +25,15 @@ fn ranks_get_a_gpu_each_and_become_threads_if_they_must_share() {
 }
 
 #[test]
+fn gpus_that_auto_passes_over_are_warned_of() {
+    let run = |flags| Machine::new("nvidia", "GPUS=2").run(&format!("topology -n 1 {flags}"));
+    run("--device 9").with_status(0).saying_once("GPUs are passed over");
+    for flags in ["--device 1", "--device 9 --driver host"] {
+        assert_eq!(run(flags).with_status(0).stderr, "");
+    }
+}
+
+#[test]
 fn either_form_can_be_forced() {
     let two_gpus = Machine::new("nvidia", "GPUS=2");
     assert_eq!(placement(two_gpus, "-n 3 --ranks-as processes"), (vec![0, 1, 0], true));

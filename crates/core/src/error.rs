@@ -56,9 +56,8 @@ pub enum Error {
 
     /// Two ranks passed different arguments to one collective call.
     #[error(
-        "ranks {} and {} disagree on the {field} of {operation}: {} against {}; \
-         make the same calls in the same order on every rank",
-        ranks[0], ranks[1], values[0], values[1]
+        "ranks {} and {} disagree on the {field} of {operation}: {} against {}; {}",
+        ranks[0], ranks[1], values[0], values[1], agreement(operation)
     )]
     #[non_exhaustive]
     Mismatch {
@@ -213,6 +212,14 @@ pub enum Error {
         /// How many the team had.
         size: usize,
     },
+}
+
+/// The remedy for a mismatch in `operation`.
+fn agreement(operation: &str) -> &'static str {
+    match operation {
+        "start-up" => "give every rank the same settings",
+        _ => "make the same calls in the same order on every rank",
+    }
 }
 
 impl Error {

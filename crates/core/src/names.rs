@@ -17,7 +17,7 @@ pub fn parse_seconds(setting: &str, text: &str) -> Result<Duration> {
         text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let seconds = seconds.filter(|seconds| !seconds.is_zero());
     seconds.ok_or_else(|| {
-        Error::setting(setting, text, "a positive number of seconds below 10^19, such as 30 or 0.5")
+        Error::setting(setting, text, "a positive number of seconds up to 10^19, such as 30 or 0.5")
     })
 }
 

@@ -121,7 +121,7 @@ impl Topology {
         choose(reach, remote.kind, remote).filter(|_| exists)
     }
 
-    /// The name of the link that reaches heaps which are not mapped, if there is one.
+    /// The name of the link that reaches heaps which are not mapped, if the world needs one.
     pub fn link(&self) -> Option<&str> {
         self.link.as_deref()
     }

@@ -26,6 +26,10 @@ enum Target {
 
 /// A driver loads no code from a later major release than its own, given as 12040 for 12.4.
 pub(crate) fn find(architecture: &str, driver_version: c_int) -> Result<Compiler, Fault> {
+    if capability(architecture).is_some_and(|capability| capability < 70) {
+        let cause = "they need sm_70 or later; use a newer GPU, or the host driver";
+        return Err(Fault::new(format!("compile kernels for {architecture}"), cause));
+    }
     let newest = driver_version / 1000;
     let (mut fallback, mut reasons) = (None, Vec::new());
     for (name, _) in LIBRARIES.into_iter().filter(|&(_, major)| major <= newest) {

@@ -83,7 +83,9 @@ impl Recorder {
             && !std::mem::replace(&mut progress.has_warned, true)
         {
             let (rank, file) = (self.seat.rank.index(), self.file.path().display());
-            tracing::warn!(rank, %file, %error, "part of the trace is lost");
+            crate::warn(format!(
+                "rank {rank} cannot write to {file}, so part of the trace is lost: {error}"
+            ));
         }
     }
 

@@ -1,5 +1,8 @@
 //! What a trace keeps when ranks end badly, or run for long.
 
+use std::io::{BufRead, BufReader};
+use std::os::fd::AsRawFd;
+
 use rustix::process::{Resource, WaitOptions, waitpid};
 use symheap::{Error, Hooks, Op};
 use tracing::{Event, Metadata, Subscriber, span};
@@ -96,6 +99,25 @@ fn a_rank_that_logs_and_cannot_write_its_last_mark_keeps_its_exit_status() {
         std::process::exit(0);
     };
     traced(Ranks::new(1), &[], rank, |it| assert!(it.all("rank 0 of 1", "exited").is_empty()));
+}
+
+#[test]
+fn a_rank_that_cannot_write_its_trace_says_so() {
+    let rank = || {
+        let (world, (warnings, stderr)) = (join(), std::io::pipe().unwrap());
+        await_shown("rank 0 of 1", "joined");
+        // SAFETY: ignoring a signal runs no code, and standard error stays open.
+        unsafe {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            libc::dup2(stderr.as_raw_fd(), libc::STDERR_FILENO);
+        }
+        process::limit(Resource::Fsize, 1);
+        world.barrier().unwrap();
+        let warning = BufReader::new(warnings).lines().next().unwrap().unwrap();
+        // The test harness could not write its report either.
+        std::process::exit(i32::from(!warning.contains("part of the trace is lost")));
+    };
+    traced(Ranks::new(1), &[], rank, |it| assert!(it.all("rank 0 of 1", "barrier").is_empty()));
 }
 
 #[test]

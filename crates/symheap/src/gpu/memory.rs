@@ -36,28 +36,32 @@ impl DeviceMemory {
         self.bytes
     }
 
-    /// Copies `data` in, from byte `offset` on. It waits for the copy, and for no stream.
+    /// Copies elements in, from byte `offset` on, which is a multiple of their size. It waits for the
+    /// copy, and for no stream.
     pub fn write<T: Element>(&mut self, offset: usize, data: &[T]) -> Result<()> {
-        let to = self.address("a write", offset, size_of_val(data))?;
+        let to = self.address("a write", offset, data)?;
         // SAFETY: the range is ours, and on the device, where no slice can be.
         self.gpu.call(|gpu| unsafe { gpu.copy(data.as_ptr() as usize, to, size_of_val(data)) })
     }
 
-    /// Copies elements out, from byte `offset` on. It waits for the copy, and for no stream.
+    /// Copies elements out, from byte `offset` on, which is a multiple of their size. It waits for the
+    /// copy, and for no stream.
     pub fn read<T: Element>(&self, offset: usize, data: &mut [T]) -> Result<()> {
-        let from = self.address("a read", offset, size_of_val(data))?;
+        let from = self.address("a read", offset, data)?;
         // SAFETY: as in `write`; any bytes are an element.
         self.gpu
             .call(|gpu| unsafe { gpu.copy(from, data.as_mut_ptr() as usize, size_of_val(data)) })
     }
 
-    fn address(&self, operation: &str, offset: usize, bytes: usize) -> Result<usize> {
-        let end = offset.saturating_add(bytes);
-        if end <= self.bytes {
+    fn address<T>(&self, operation: &str, offset: usize, data: &[T]) -> Result<usize> {
+        let (end, size) = (offset.saturating_add(size_of_val(data)), size_of::<T>());
+        let reason = if end > self.bytes {
+            format!("bytes {offset}..{end} are not within an allocation of {}", self.bytes)
+        } else if !offset.is_multiple_of(size) {
+            format!("offset {offset} splits an element of {size} bytes; count it in bytes")
+        } else {
             return Ok(self.as_ptr() as usize + offset);
-        }
-        let reason =
-            format!("bytes {offset}..{end} are not within an allocation of {}", self.bytes);
+        };
         Err(Error::argument(self.gpu.rank, operation, reason))
     }
 }

@@ -1,13 +1,11 @@
 //! A rank's tuning file at start-up, until the world has settled on its choices.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
-use symheap_core::{Error, Fault, Rank, Result, lock};
-use symheap_ops::digest;
+use symheap_core::{Error, Fault, Rank, Result};
+use symheap_ops::{digest, warn};
 
 use super::section::Route;
 use super::{File, Hardware, Scope, Section};
@@ -115,14 +113,4 @@ fn misfit(sections: &[Section], hardware: &[Hardware]) -> Option<String> {
             ))
         })
     })
-}
-
-/// Few programs subscribe to `tracing`, so it goes to standard error, once in a process.
-fn warn(warning: String) {
-    static GIVEN: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    let mut given = lock(&GIVEN);
-    if !given.contains(&warning) {
-        let _ = std::io::stderr().write_all(format!("symheap: warning: {warning}\n").as_bytes());
-        given.push(warning);
-    }
 }

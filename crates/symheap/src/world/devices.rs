@@ -133,7 +133,8 @@ pub fn connect(
     };
     let places = offers.into_iter().map(|offer| offer.place).collect();
     let device_mapped = devices.as_ref().map_or(&[][..], |devices| &devices.mapped);
-    let topology = assemble(places, [host_mapped, attached], device_mapped, host.link_name());
+    let link = host.link_name().filter(|_| network.has_started);
+    let topology = assemble(places, [host_mapped, attached], device_mapped, link);
     let ibgda = devices.as_ref().map_or(Ibgda::Unneeded, |devices| devices.ibgda.clone());
     Ok((devices, ibgda.note_in(topology)))
 }
@@ -152,7 +153,7 @@ fn map_heaps(
     let card = opened.as_ref().map(DeviceLanes::card).map_err(Error::clone);
     let cards = match meeting.gather_outcomes(Ok(card), liveness)? {
         Err(error) if !is_named => {
-            tracing::warn!(%error, "the GPUs are passed over");
+            (rank == 0).then(|| super::drivers::warn_of_unused_gpus(&error));
             return Ok(None);
         }
         cards => cards?,

@@ -12,16 +12,26 @@ use crate::config::Settings;
 /// In the order in which `auto` tries them.
 const VENDORS: [DriverChoice; 3] = [DriverChoice::Nvidia, DriverChoice::Amd, DriverChoice::Musa];
 
-/// The GPU of `rank`, or `None` for the host driver. Only `auto` falls back to that.
-pub fn open(rank: Rank, settings: &Settings) -> Result<Option<Arc<Gpu>>> {
+/// The GPU of `rank`, or `None` for the host driver. Only `auto` falls back to that, and it `warns`
+/// if there are GPUs.
+pub fn open(rank: Rank, settings: &Settings, warns: bool) -> Result<Option<Arc<Gpu>>> {
     match settings.driver {
         DriverChoice::Host => Ok(None),
         DriverChoice::Auto => Ok(VENDORS.into_iter().find_map(|vendor| {
-            let opened = open_named(rank, load(vendor).ok()?, settings);
-            opened.inspect_err(|error| tracing::warn!(%error, "{vendor} GPU passed over")).ok()
+            let api = load(vendor).ok()?;
+            let opened = open_named(rank, api.clone(), settings);
+            let has_gpus = || symheap_gpu::devices(&api).is_ok_and(|all| !all.is_empty());
+            if let Some(error) = opened.as_ref().err().filter(|_| warns && has_gpus()) {
+                warn_of_unused_gpus(error);
+            }
+            opened.ok()
         })),
         vendor => open_named(rank, load(vendor)?, settings).map(Some),
     }
+}
+
+pub fn warn_of_unused_gpus(cause: &Error) {
+    symheap_ops::warn(format!("GPUs are passed over (name a SYMHEAP_DRIVER to decide): {cause}"));
 }
 
 fn load(vendor: DriverChoice) -> Result<Arc<dyn Api>> {

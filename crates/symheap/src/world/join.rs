@@ -37,7 +37,7 @@ pub fn join(config: &Config) -> Result<Team> {
             settings.trace.as_ref().map(|path| trace::open(path, rank, timeout)).transpose()?;
         Ok((
             open(config, &identity, landmark, &settings)?,
-            drivers::open(rank, &settings)?,
+            drivers::open(rank, &settings, !config.is_hushed)?,
             (settings, tuning),
         ))
     });

@@ -59,6 +59,8 @@ pub struct Network {
     pub is_named: bool,
     /// This rank's, and once the link has started the one that all have agreed on.
     pub choice: LinkChoice,
+    /// It starts only if some rank needs it.
+    pub has_started: bool,
     tcp: Option<Tcp>,
     verbs: Option<Verbs>,
 }
@@ -88,6 +90,7 @@ impl Network {
             carries_all: choice != LinkChoice::Auto || config.hooks.link_only,
             is_named: choice != LinkChoice::Auto,
             choice,
+            has_started: false,
             tcp,
             verbs,
         })
@@ -111,7 +114,7 @@ impl Network {
         let Some(link) = self.link.as_ref().filter(|_| is_needed) else { return Ok(()) };
         let (rank, liveness) = (lanes.rank(), Some(&**lanes.liveness()));
         let choice = agree(&meeting.all_gather(Ok(self.choice.to_string()), liveness)?)?;
-        self.choice = choice;
+        (self.choice, self.has_started) = (choice, true);
         if let Some((verbs, tcp)) = self.verbs.as_ref().zip(self.tcp.as_ref())
             && choice != LinkChoice::Tcp
             && verbs.start((meeting, lanes), choice, tcp, gpu)?

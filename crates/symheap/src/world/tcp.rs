@@ -40,9 +40,12 @@ impl Tcp {
             let expected = format!("an interface that has an address: {}", names.join(", "));
             return Err(Error::setting(INTERFACE, name, expected));
         }
-        if let Some(address) =
-            settings.address.filter(|it| it.is_unspecified() || it.is_multicast())
-        {
+        // A link-local one means nothing without an interface of the caller's.
+        let is_unusable = |it: &IpAddr| {
+            let is_link_local = matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+            it.is_unspecified() || it.is_multicast() || is_link_local
+        };
+        if let Some(address) = settings.address.filter(is_unusable) {
             return Err(bad_address(address));
         }
         if let Some(ports) = settings.ports.as_ref().filter(|ports| ports.is_empty()) {
@@ -101,7 +104,11 @@ fn parse_address(text: &str) -> Result<IpAddr> {
 }
 
 fn bad_address(value: impl ToString) -> Error {
-    Error::setting(ADDRESS, value, "the IPv4 or IPv6 address of one host, without a port")
+    Error::setting(
+        ADDRESS,
+        value,
+        "the IPv4 or IPv6 address of one host, not link-local and without a port",
+    )
 }
 
 fn parse_ports(text: &str) -> Result<RangeInclusive<u16>> {

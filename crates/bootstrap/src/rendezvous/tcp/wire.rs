@@ -90,7 +90,7 @@ impl Hello {
             return Ok(());
         }
         let sides = [self, other].map(|hello| (hello.rank(), hello.size.to_string()));
-        Err(Error::mismatch("joining the job", "world size (WORLD_SIZE)", sides))
+        Err(Error::mismatch("start-up", "world size (WORLD_SIZE)", sides))
     }
 }
 

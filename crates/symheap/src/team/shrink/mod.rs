@@ -38,7 +38,8 @@ impl Team {
     /// those that have died or left, also meanwhile. It leaves out *silent* ones too, which no link
     /// reaches or which have not called it within the timeout, but only if a majority of this team
     /// remains: otherwise it returns [`Error::Minority`], and can be tried again. A rank that was
-    /// left out gets [`Error::Excluded`] for good.
+    /// left out gets [`Error::Excluded`] for good. If members come just as others give up, some may
+    /// get an error and others a team that names them, on which calls then fail.
     ///
     /// Buffers keep their contents and serve the new team, but for the output of the call that
     /// failed. Windows keep theirs, to be copied out.
