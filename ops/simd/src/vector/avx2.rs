@@ -9,7 +9,7 @@ use super::{NAN_F32, NAN_F64, Vector, lanes, short, two_halves};
 use crate::kernel::{Job, Kernel};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(__m256i);
+pub(crate) struct Avx2(pub(super) __m256i);
 
 /// Swaps the middle quarters, as unpacking and packing work within each half of a register.
 const SWAP_MIDDLE: i32 = 0b11_01_10_00;
@@ -267,11 +267,8 @@ impl Vector for Avx2 {
         outs: (*mut u8, Option<isize>),
         bytes: usize,
     ) -> usize {
-        match dtype {
-            // SAFETY: the caller's promise, and this path requires FMA too.
-            DType::F16 => unsafe { two_halves::sum(dtype, operands, outs, bytes) },
-            _ => 0,
-        }
+        // SAFETY: the caller's promise, and this path requires FMA too.
+        unsafe { two_halves::sum::<Self>(dtype, operands, outs, bytes) }
     }
 
     #[inline(always)]

@@ -254,7 +254,7 @@ impl Vector for Avx512 {
         bytes: usize,
     ) -> usize {
         // SAFETY: the caller's promise, and this path requires all that the AVX2 one does.
-        unsafe { two_halves::sum(dtype, operands, outs, bytes) }
+        unsafe { two_halves::sum::<Self>(dtype, operands, outs, bytes) }
     }
 
     #[inline(always)]

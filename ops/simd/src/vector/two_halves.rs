@@ -8,15 +8,15 @@ use std::hint::black_box;
 use bytemuck::must_cast;
 use symheap_core::{DType, Op};
 
-use super::{Avx512, Vector};
+use super::{Avx2, Avx512, Vector};
 use crate::kernel::LINE;
 
 /// [`Vector::sum_two_halves`].
 ///
 /// # Safety
-/// As for that. The CPU has AVX2, FMA and F16C, and for bf16 also AVX-512.
+/// As for that. The CPU has `V`, which is AVX2 with FMA and F16C, or AVX-512.
 #[inline(always)]
-pub(super) unsafe fn sum(
+pub(super) unsafe fn sum<V: Vector>(
     dtype: DType,
     operands: [*const u8; 2],
     (out, twin): (*mut u8, Option<isize>),
@@ -29,8 +29,10 @@ pub(super) unsafe fn sum(
             _ if lines == 0 => {}
             (DType::F16, None) => sum_f16(operands, [out], lines),
             (DType::F16, Some(outs)) => sum_f16(operands, outs, lines),
-            (_, None) => sum_bf16(operands, [out], lines),
-            (_, Some(outs)) => sum_bf16(operands, outs, lines),
+            (_, None) if V::BYTES == LINE => sum_bf16(operands, [out], lines),
+            (_, Some(outs)) if V::BYTES == LINE => sum_bf16(operands, outs, lines),
+            (_, None) => sum_bf16_by_halves(operands, [out], lines),
+            (_, Some(outs)) => sum_bf16_by_halves(operands, outs, lines),
         }
     }
     lines * LINE
@@ -91,6 +93,38 @@ unsafe fn sum_bf16<const OUTS: usize>(
             }
         }
         if numbers != __mmask16::MAX {
+            make_canonical(&outs, lines, [0x7f80, 0x7fc0]);
+        }
+    }
+}
+
+/// As `sum_bf16`, half a line at a time.
+#[target_feature(enable = "avx2,fma,f16c")]
+unsafe fn sum_bf16_by_halves<const OUTS: usize>(
+    [left, right]: [*const u8; 2],
+    outs: [*mut u8; OUTS],
+    lines: usize,
+) {
+    let mut nans = _mm256_setzero_ps();
+    // SAFETY: each line lies within the buffers, and is read before it is written.
+    unsafe {
+        let mut sum = |at| {
+            let (left, right) = (Avx2::load(left.add(at)), Avx2::load(right.add(at)));
+            let (left, right) = (left.split_bf16(), right.split_bf16());
+            let even = left[0].combine(right[0], DType::F32, Op::Sum);
+            let odd = left[1].combine(right[1], DType::F32, Op::Sum);
+            let found = _mm256_cmp_ps::<_CMP_UNORD_Q>(must_cast(even.0), must_cast(odd.0));
+            nans = _mm256_or_ps(nans, found);
+            Avx2::join_bf16([even, odd])
+        };
+        for at in (0..lines).map(|line| line * LINE) {
+            let (low, high) = (sum(at), sum(at + Avx2::BYTES));
+            for out in outs {
+                low.store(out.add(at));
+                high.store(out.add(at + Avx2::BYTES));
+            }
+        }
+        if _mm256_movemask_ps(nans) != 0 {
             make_canonical(&outs, lines, [0x7f80, 0x7fc0]);
         }
     }
