@@ -98,7 +98,8 @@ impl Search<'_> {
                     return call.hello.agree_with(&theirs).map(|()| Some(call.connection));
                 }
                 Ok(Some(_)) => {
-                    let cause = "another job (SYMHEAP_JOB) is meeting there, unless the ranks name theirs differently";
+                    let cause = "another job (SYMHEAP_JOB) is meeting there, unless the ranks name \
+                                 theirs differently";
                     self.dead_end(wrong_port(self.guide, cause))?;
                 }
                 Err(Broken::Garbled) => self.dead_end(not_symheap(self.guide))?,
