@@ -82,6 +82,7 @@ impl Timer<'_> {
 }
 
 /// Surrounds `call` with what a program does: it has just written the input, and reads the output.
+/// The calls are those of `peers/bench.h`, so that the figures compare.
 ///
 /// # Safety
 /// The CPU may write `input` before the call, and read `output` once it has succeeded.

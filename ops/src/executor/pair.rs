@@ -59,17 +59,16 @@ pub unsafe fn run(
     let output = in_heap(operands.output).filter(|_| operands.lends_output && call.has_output);
     let may_share = output.is_some() && call.bytes >= shared_from(pattern);
     // The peer can use an input that is overwritten, or that of a reduce's root, only by sharing.
-    let has_choice = call.has_input && (may_share || (call.fed != 0 && !overwrites_input));
-    let mut input = in_heap(operands.input).filter(|_| has_choice);
+    let is_usable = call.has_input && (may_share || (call.fed != 0 && !overwrites_input));
+    let has_choice = is_usable && call.fed != 0;
+    let mut input = in_heap(operands.input).filter(|_| is_usable);
     let is_in_heap = input.is_some();
-    let race = races
-        .of((pattern, is_in_place), call.bytes, is_in_heap)
-        .filter(|_| has_choice && call.fed != 0);
+    let race = races.of((pattern, is_in_place), call.bytes, is_in_heap).filter(|_| has_choice);
     let prefers_staging = race.as_ref().map(|race| race.stages());
     let withholds = is_in_heap && prefers_staging == Some(true);
     if withholds {
         input = None;
-    } else if has_choice && !is_in_heap && call.fed != 0 {
+    } else if has_choice && !is_in_heap {
         let whole = Span { address: operands.input, bytes: call.bytes + call.input_stride };
         // SAFETY: the mailbox ends the loan with the call.
         mailbox.loan = unsafe { lend(whole, prefers_staging == Some(false), group) };

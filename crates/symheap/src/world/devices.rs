@@ -153,7 +153,9 @@ fn map_heaps(
     let card = opened.as_ref().map(DeviceLanes::card).map_err(Error::clone);
     let cards = match meeting.gather_outcomes(Ok(card), liveness)? {
         Err(error) if !is_named => {
-            (rank == 0).then(|| super::drivers::warn_of_unused_gpus(&error));
+            if rank == 0 {
+                super::drivers::warn_of_unused_gpus(&error);
+            }
             return Ok(None);
         }
         cards => cards?,
