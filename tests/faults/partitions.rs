@@ -57,3 +57,20 @@ fn of_two_ranks_that_lose_only_each_other_one_stays() {
         Err(error) => assert!(own_rank() < 2 && matches!(error, Error::Excluded { .. }), "{error}"),
     });
 }
+
+#[test]
+fn a_firewall_that_resets_the_connections_does_not_let_both_sides_go_on() {
+    const FILTER: &str = "nft 'add table inet cut
+        add chain inet cut in { type filter hook input priority 0; }
+        add rule inet cut in iif eth0 tcp flags & rst == 0 reject with tcp reset'";
+    let cut = |hosts: &Hosts| (0..2).for_each(|host| hosts.on(host, FILTER));
+    split(&[0, 1, 1], cut, |world| match world.shrink() {
+        Ok(team) => {
+            assert_eq!(team.members(), [1, 2]);
+            assert_sums(&team, LARGE);
+        }
+        Err(error) => {
+            assert!(own_rank() == 0 && matches!(error, Error::Minority { .. }), "{error}")
+        }
+    });
+}

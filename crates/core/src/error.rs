@@ -94,7 +94,7 @@ pub enum Error {
 
     /// A rank's process ended while others needed it.
     #[error(
-        "rank {rank} died: its process ended, or its host fell silent, while others needed it; \
+        "rank {rank} died: its process ended, or its host was cut off, while others needed it; \
          see its output for why"
     )]
     #[non_exhaustive]

@@ -128,7 +128,7 @@ pub enum Ending {
     Exited,
     /// It was killed or crashed.
     Killed,
-    /// Its host does not answer. It may live on beyond a broken network.
+    /// Its host does not answer, or only with resets. It may live on beyond a broken network.
     Silent,
 }
 

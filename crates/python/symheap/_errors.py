@@ -49,7 +49,7 @@ class TimeoutError(Error, builtins.TimeoutError):
 
 
 class DiedError(Error):
-    """A rank's process ended, or its host fell silent, while others needed it."""
+    """A rank's process ended, or its host was cut off, while others needed it."""
 
 
 class LeftError(Error):

@@ -182,6 +182,7 @@ fn checked(bytes: isize) -> Result<usize> {
     usize::try_from(bytes).map_err(errno)
 }
 
+/// An orderly end is `PIPE`, which is also what the kernel calls a reset that follows one.
 fn some(bytes: usize) -> Result<usize> {
-    if bytes == 0 { Err(Errno::CONNRESET) } else { Ok(bytes) }
+    if bytes == 0 { Err(Errno::PIPE) } else { Ok(bytes) }
 }

@@ -93,7 +93,8 @@ impl Peer {
             match lifeline.hear(&mut byte) {
                 Err(Errno::AGAIN) => return true,
                 Ok(_) => self.last_word = Some(LastWord::decode(byte[0])),
-                Err(Errno::CONNRESET | Errno::PIPE) => {}
+                Err(Errno::PIPE) => self.has_hung_up = true,
+                Err(Errno::CONNRESET) => {}
                 Err(errno) => silence = Some(errno),
             }
             false
@@ -113,8 +114,12 @@ impl Peer {
             _ if self.down.is_some() || self.dial.is_some() => {}
             // The stream's end is on its way, unless the host falls silent first.
             Stream::Open { socket, .. } if is_cut_off => _ = socket.mind_silence(true),
+            Stream::Ended(_) if has_said_all && self.has_hung_up => {
+                self.conclude(Ending::Killed, "it has died", engine);
+            }
             Stream::Ended(_) if has_said_all => {
-                self.conclude(Ending::Killed, "it has died", engine)
+                let cause = "its connections were reset; look for a reboot or a firewall";
+                self.conclude(Ending::Silent, cause, engine);
             }
             Stream::Unopened
                 if self.last_word.is_some()

@@ -46,6 +46,8 @@ pub struct Peer {
     stream: Stream,
     /// Two, if both ranks called at once.
     lifelines: Vec<Socket>,
+    /// Whether one was closed in order, as when a process ends. A reset may be the network's doing.
+    has_hung_up: bool,
     dial: Option<Dial>,
     failed_dials: usize,
     is_wanted: bool,
@@ -64,6 +66,7 @@ impl Peer {
             conversation: Conversation::default(),
             stream: Stream::Unopened,
             lifelines: Vec::new(),
+            has_hung_up: false,
             dial: None,
             failed_dials: 0,
             is_wanted: false,
