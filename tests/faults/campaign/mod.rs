@@ -17,7 +17,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use symheap::Job;
 
 use crate::hosts::Hosts;
-use crate::support::{Ranks, board, is_long_run, job};
+use crate::seeds;
+use crate::support::{Ranks, board, job};
 use plan::{Fabric, Fault, Moment, Plan};
 use rank::Report;
 
@@ -32,15 +33,10 @@ struct Tally {
     longest_run: Duration,
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.trim().parse().expect(name))
-}
-
-fn campaign(fabric: Fabric, [short, long]: [u64; 2]) {
+fn campaign(fabric: Fabric, runs: [u64; 2]) {
     let hosts = (fabric == Fabric::Hosts).then(|| Hosts::new(2));
-    let runs = setting("TESTS_FAULTS", if is_long_run() { long } else { short });
     let mut tally = Tally::default();
-    for seed in (setting("TESTS_SEED", 0)..).take(runs as usize) {
+    for seed in seeds(runs) {
         let plan = Plan::new(fabric, seed);
         let ranks = hosts.as_ref().map_or(Ranks::new(plan.size), |it| it.ranks(&plan.places()));
         let ranks = if fabric == Fabric::Tcp { ranks.env("SYMHEAP_LINK", "tcp") } else { ranks };
@@ -58,7 +54,7 @@ fn campaign(fabric: Fabric, [short, long]: [u64; 2]) {
         ranks.supervise(|| rank::run(&plan), parent);
     }
     assert!(!job::is_rank());
-    println!("{fabric:?}, {runs} runs: {tally:?}");
+    println!("{fabric:?}, {} runs: {tally:?}", seeds(runs).count());
 }
 
 struct Told<'a>(&'a Plan);
