@@ -29,6 +29,7 @@ fn auto_takes_verbs_only_if_it_works_on_every_rank() {
         assert_auto_takes("tcp", ranks.env(SHORT_TIMEOUT.0, SHORT_TIMEOUT.1));
     }
     assert_auto_takes("tcp", Ranks::new(2).env("DOUBLES_MEMLOCK", "1G/8M"));
+    assert_auto_takes("tcp", Ranks::new(2).env("DOUBLES_NIC_MESSAGE", "1G/2K"));
 }
 
 #[test]
@@ -43,6 +44,8 @@ fn a_named_link_that_one_rank_lacks_is_an_error_on_all() {
         let ranks = over_verbs(2).env("DOUBLES_NICS", format!("ib/{nics}"));
         assert_all_fail(ranks.env(SHORT_TIMEOUT.0, SHORT_TIMEOUT.1), phrases);
     }
+    let phrases = ["rank 1", "mlx5_0:1 carries messages of 2048 bytes"];
+    assert_all_fail(over_verbs(2).env("DOUBLES_NIC_MESSAGE", "1G/2K"), &phrases);
 }
 
 #[test]

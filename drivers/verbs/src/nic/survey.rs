@@ -7,6 +7,7 @@ use symheap_core::{Error, QpType, Result};
 use super::gid::{self, Gid};
 use super::{Context, Endpoint, PairMaker, Port, Position, Settings};
 use crate::library::{Device, Verbs, status};
+use crate::memory::Page;
 use crate::sys;
 
 /// More gains nothing, and each takes room on the NIC.
@@ -96,6 +97,10 @@ fn ports_of(
         let state = context.port(number).map_err(|error| format!("{name} is silent ({error})"))?;
         if state.state != sys::IBV_PORT_ACTIVE {
             return Err(format!("{name} is not active; check its cable and subnet manager"));
+        }
+        if (state.max_msg_sz as usize) < size_of::<Page>() {
+            let (has, needs) = (state.max_msg_sz, size_of::<Page>());
+            return Err(format!("{name} carries messages of {has} bytes, and {needs} are needed"));
         }
         let (gid_index, gid) =
             gid::choose(&name, &context.gids(number, &state), settings.gid_index)?;
