@@ -142,6 +142,15 @@ def test_memory_is_freed_with_its_last_view_or_capsule(world, make):
     make(world, 10 << 20, "uint8")
 
 
+@pytest.mark.parametrize("make", [symheap.Team.allocate, symheap.Team.window])
+def test_numpy_views_it_as_any_array_and_copies_it_on_request(world, make):
+    memory = make(world, (2, 3), "int32")
+    view, copy = np.asarray(memory), np.array(memory)
+    assert (view.ctypes.data, view.shape, view.dtype) == (memory.address, (2, 3), np.int32)
+    view += 7
+    assert (copy.sum(), np.asarray(memory, dtype="f8").mean()) == (0, 7.0)
+
+
 def test_a_view_outlives_its_world():
     view = np.from_dlpack(symheap.World.join(alone=True, driver="host").allocate_copy(np.arange(5)))
     view += 1

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 use symheap::{DType, MemoryKind};
 use symheap_untyped as untyped;
 
@@ -124,6 +124,15 @@ impl Buffer {
             backlog.precede(stream).map_err(to_python)?;
         }
         dlpack::export(py, self.0.clone(), max_version.is_some_and(|(major, _)| major >= 1))
+    }
+
+    #[pyo3(signature = (*args, **options))]
+    fn __array__<'py>(
+        this: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        dlpack::as_array(this, args, options)
     }
 
     fn __repr__(&self) -> String {

@@ -92,6 +92,18 @@ def test_named_survivors_go_on_and_the_other_is_excluded(results):
     assert results(dismissal, 3) == [True, [1, 2], [1, 2]]
 
 
+def gloo_after_a_shrink(place):
+    place.join()
+    symheap.torch.shrink()
+    with pytest.raises(ValueError, match="share no store after a shrink"):
+        dist.new_group(backend="gloo")
+    return gathered(place.rank, dist.new_group())
+
+
+def test_another_back_end_is_refused_at_once_after_a_shrink(results):
+    assert results(gloo_after_a_shrink, 2) == [[0, 1]] * 2
+
+
 def obstacle(place, backend, variables):
     place.join(backend)
     os.environ.update(variables)

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
 
 use super::DataType;
 use super::abi::{Description, Legacy, VERSION, Versioned};
@@ -60,4 +61,14 @@ impl<T: Managed> Loan<T> {
         // SAFETY: the box is ours to give, and the tensor's deleter frees it.
         unsafe { T::into_capsule(py, Box::into_raw(Box::new(self)).cast()) }
     }
+}
+
+/// A producer's `__array__`, without which `numpy.asarray` would wrap it as one object.
+pub fn as_array<'py>(
+    producer: &Bound<'py, PyAny>,
+    args: &Bound<'py, PyTuple>,
+    options: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let view = producer.py().import("numpy")?.call_method1("from_dlpack", (producer,))?;
+    view.call_method("__array__", args, options)
 }

@@ -7,5 +7,5 @@ mod import;
 mod tensor;
 
 pub use abi::{DataType, Device};
-pub use export::export;
+pub use export::{as_array, export};
 pub use tensor::{Rows, Tensor};

@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyTuple};
 use symheap_core::lock;
 use symheap_untyped as untyped;
 
 use crate::arguments::{self, Given};
 use crate::buffer::{Buffer, Holder, Memory};
 use crate::call::{Call, Handle};
+use crate::dlpack;
 use crate::errors::to_python;
 use crate::refusal::Checked;
 use crate::team::bytes_of;
@@ -176,6 +177,15 @@ impl Window {
         let argument = self.open()?.window.kernel_argument().map_err(to_python)?;
         // SAFETY: it is laid out for kernels, without padding.
         Ok(unsafe { bytes_of(py, &argument) })
+    }
+
+    #[pyo3(signature = (*args, **options))]
+    fn __array__<'py>(
+        this: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        dlpack::as_array(this, args, options)
     }
 
     fn __repr__(&self) -> String {

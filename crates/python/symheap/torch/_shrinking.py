@@ -11,7 +11,6 @@ from datetime import timedelta
 
 import torch.distributed as dist
 from _symheap_autoload import NAME
-from torch._C._distributed_c10d import HashStore
 
 import symheap
 from symheap import Team
@@ -19,6 +18,32 @@ from symheap import Team
 from ._errors import GlobalRanks
 from ._groups import ProcessGroup
 from ._member import Legacy, Member
+
+
+class _LoneStore(dist.Store):
+    """Holds this process's keys alone, so a wait for another's fails at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._values: dict[str, bytes] = {}
+
+    def set(self, key: str, value: str | bytes) -> None:
+        self._values[key] = value.encode() if isinstance(value, str) else value
+
+    def check(self, keys: list[str]) -> bool:
+        return all(key in self._values for key in keys)
+
+    def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
+        if not self.check(keys):
+            raise ValueError(f'ranks share no store after a shrink; make groups with "{NAME}" alone')
+
+    def get(self, key: str) -> bytes:
+        self.wait([key])
+        return self._values[key]
+
+
+# PyTorch does not keep the Python half of a store alive.
+_LONE_STORE = _LoneStore()
 
 
 def replace_default_group(
@@ -45,7 +70,7 @@ def replace_default_group(
     # Nothing in it waits for a peer, so a further loss finds a default group to shrink.
     dist.init_process_group(
         NAME,
-        store=HashStore(),
+        store=_LONE_STORE,
         rank=team.rank,
         world_size=team.size,
         timeout=member.timeout,
