@@ -54,7 +54,11 @@ impl Ranks {
         if invocation.threaded {
             accepts(ranks)?;
             let rank = |world: World| Ok(conclude(&world, main(&world), Duration::ZERO));
-            return Ok(World::threads(ranks, config, rank)?.into_iter().max().unwrap_or(SUCCESS));
+            return match World::threads(ranks, config, rank) {
+                // The variables were tried before we were started, which leaves the flags.
+                Err(error @ Error::Setting { .. }) => Err(Stop::Usage(error.to_string())),
+                statuses => Ok(statuses?.into_iter().max().unwrap_or(SUCCESS)),
+            };
         } else if !World::is_launched()? {
             return accepts(ranks).and_then(|()| self.launch(invocation, ranks));
         }

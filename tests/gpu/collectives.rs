@@ -116,6 +116,21 @@ fn ranks_that_are_threads_share_one_gpu() {
 }
 
 #[test]
+fn a_world_too_large_for_kernels_has_smaller_teams_on_its_gpus() {
+    ranks_on("nvidia", 129).env("DOUBLES_GPUS", 1).env("SYMHEAP_DEVICE", 0).exclusive().run(
+        |world| {
+            let error = world.allocate::<u8>(1).unwrap_err();
+            assert_mentions(&error, &["a team of 129", "at most 128 ranks"]);
+            if world.rank().index() < 2 {
+                let pair = world.subset([0, 1]).unwrap();
+                assert_eq!(pair.memory_kind(), MemoryKind::Device);
+                assert_sums(&pair, 1);
+            }
+        },
+    );
+}
+
+#[test]
 fn the_kernel_follows_the_plan_that_it_is_given() {
     fn rotate_operands(plan: &mut Plan) {
         for step in &plan.steps {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::{fs, io};
 
+use rustix::process::Resource;
 use symheap::{Config, Op, Store, World};
 
-use crate::support::{Ranks, assert_sums, board, own_rank};
+use crate::support::{Ranks, assert_sums, board, is_long_run, own_rank, process};
 
 /// A file for each key, in the job's directory.
 struct DirectoryStore;
@@ -99,8 +100,21 @@ fn ranks_join_again_and_again_at_the_launchers_address() {
 
 #[test]
 fn a_number_of_threads_beyond_the_limits_is_refused_before_any_starts() {
-    for size in [0, 257, usize::MAX] {
+    for size in [0, 129, usize::MAX] {
         let error = World::threads::<()>(size, Config::new(), |_| unreachable!()).unwrap_err();
-        assert!(error.to_string().contains(&format!("\"{size}\": use a number from 1 to 256")));
+        assert!(error.to_string().contains(&format!("\"{size}\": use a number from 1 to 128")));
     }
+}
+
+#[test]
+fn ranks_that_are_threads_need_only_a_few_descriptors_each() {
+    let size = if is_long_run() { 128 } else { 32 };
+    Ranks::new(1).run_unjoined(|| {
+        process::limit(Resource::Nofile, 16 * size as u64);
+        let count = |world: World| {
+            let mut count = [1];
+            world.all_reduce_in_place(&mut count, Op::Sum).map(|()| count[0])
+        };
+        assert_eq!(World::threads(size, Config::new(), count).unwrap(), vec![size as u32; size]);
+    });
 }

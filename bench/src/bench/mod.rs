@@ -85,6 +85,7 @@ pub fn main(args: &Args, invocation: &Invocation) -> Result<u8, Stop> {
 }
 
 fn run(world: &World, args: &Args) -> Result<u8, Stop> {
+    args.validate_driver(world)?;
     let queue = &together(world, Queue::new(world))?;
     let coldness = &Cell::new(timing::FIRST_WARM_UP_SECONDS);
     let benches =

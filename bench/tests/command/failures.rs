@@ -59,8 +59,14 @@ fn usage_errors_exit_with_2_and_name_the_cause() {
 
 #[test]
 fn a_usage_error_that_only_the_ranks_can_find_is_told_in_one_line() {
-    let ended = Ended::of(&mut symheap("bench put-burst --driver host")).with_status(2);
-    assert_eq!(ended.saying_once("use put").stderr.lines().count(), 1);
+    for (arguments, remedy) in [
+        ("put-burst", "use put"),
+        ("all-gather-matmul --algorithm copy-engine", "use pull or staged"),
+        ("barrier -n 129 --ranks-as threads", "more as processes"),
+    ] {
+        let ended = Ended::of(&mut symheap(&format!("bench {arguments} --driver host")));
+        assert_eq!(ended.with_status(2).saying_once(remedy).stderr.lines().count(), 1);
+    }
 }
 
 #[test]

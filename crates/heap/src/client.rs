@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{SocketAddrUnix, connect};
-use rustix::process::Pid;
+use rustix::process::{Pid, getpid};
 use symheap_bootstrap::Liveness;
 use symheap_core::{Deadline, Error, Fault, Handle, Rank, Result};
 
@@ -38,7 +38,10 @@ pub fn fetch_process(
     let Some((_, Some(process), id)) = client.ask(Wanted::Process, deadline)? else {
         return Ok(None);
     };
-    liveness.watch(peer, process);
+    // Ranks that are threads end together, and would need a descriptor for each pair.
+    if id != Some(getpid()) {
+        liveness.watch(peer, process);
+    }
     Ok(Some(Neighbour { id }))
 }
 

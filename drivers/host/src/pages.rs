@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::os::fd::AsFd;
 use std::ptr::null_mut;
 
+use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use symheap_core::{Context, Fault, Span};
 
@@ -29,7 +30,7 @@ pub fn reserve(bytes: usize) -> Result<Span, Fault> {
     // SAFETY: the kernel picks addresses that are not in use.
     let start = unsafe { mmap_anonymous(null_mut(), padded, ProtFlags::empty(), flags) };
     let start = start.map_err(|error| {
-        let remedy = "lower SYMHEAP_HEAP_LIMIT or raise `ulimit -v`";
+        let remedy = "lower SYMHEAP_HEAP_LIMIT, or raise `ulimit -v` or vm.max_map_count";
         Fault::new(format!("reserve {bytes} bytes of address space"), format!("{error}; {remedy}"))
     })? as usize;
     let address = start.next_multiple_of(HUGE_PAGE);
@@ -55,9 +56,16 @@ pub unsafe fn map(file: impl AsFd, offset: u64, span: Span) -> Result<(), Fault>
     let access = ProtFlags::READ | ProtFlags::WRITE;
     let flags = MapFlags::SHARED | MapFlags::FIXED;
     // SAFETY: it replaces only the caller's reservation.
-    unsafe { mmap(span.address as *mut c_void, span.bytes, access, flags, file, offset) }
-        .map(drop)
-        .action(format_args!("map {} bytes of heap", span.bytes))
+    let mapped =
+        unsafe { mmap(span.address as *mut c_void, span.bytes, access, flags, file, offset) };
+    let action = format_args!("map {} bytes of heap", span.bytes);
+    match mapped {
+        // The addresses are ours already, and no page is committed yet.
+        Err(Errno::NOMEM) => {
+            Err(Fault::new(action, "it has too many mappings; raise vm.max_map_count"))
+        }
+        mapped => mapped.map(drop).action(action),
+    }
 }
 
 /// Zeroes `span`, which commits its pages, or fails where that would wake the OOM killer. It then

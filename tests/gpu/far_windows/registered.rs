@@ -87,3 +87,25 @@ fn only_a_rank_with_near_members_needs_shareable_memory() {
         });
     });
 }
+
+#[test]
+fn a_tensor_past_a_teams_or_a_worlds_limit_is_refused_until_another_is_unregistered() {
+    const OF_TEAM: usize = 1023;
+    const OF_WORLD: usize = 8191;
+    Gap::Tcp.ranks("nvidia", 2).run_unjoined(|| {
+        log_driver_calls();
+        let world = Gap::Tcp.join();
+        let teams = Vec::from_iter((0..=OF_WORLD / OF_TEAM).map(|_| world.subset([0, 1]).unwrap()));
+        framework(&world).with_plain_memory(8192, |plain| {
+            let on = |team| register(team, plain.address, 1);
+            let owners = (0..OF_WORLD).map(|index| &teams[index / OF_TEAM]);
+            let mut windows = Vec::from_iter(owners.map(|team| (team, on(team).unwrap())));
+            assert_mentions(&on(&world).unwrap_err(), &["a world takes 8191 at once"]);
+            let (team, window) = windows.swap_remove(0);
+            team.unregister(window).unwrap();
+            assert_mentions(&on(&teams[1]).unwrap_err(), &["a team takes 1023 at once"]);
+            exchange(&world, plain.address + 8, 1000);
+            windows.into_iter().for_each(|(team, window)| team.unregister(window).unwrap());
+        });
+    });
+}

@@ -1,6 +1,6 @@
 //! Which flags of `symheap bench` go together.
 
-use symheap::{Algorithm, DType, Op};
+use symheap::{Algorithm, DType, Op, World};
 use symheap_ops::experts::MOST_TOP_K;
 
 use super::{Args, Setting};
@@ -17,6 +17,15 @@ impl Args {
         let checked =
             self.validate_flags().and_then(|()| self.operations.iter().try_for_each(each));
         checked.map_err(Stop::Usage)
+    }
+
+    /// Refuses what needs a GPU, if the ranks have none.
+    pub fn validate_driver(&self, world: &World) -> Result<(), Stop> {
+        if world.gpu().is_none() && self.algorithm == Some(Algorithm::CopyEngine) {
+            let reason = "copy-engine is for GPUs, and the driver is host: use pull or staged";
+            return Err(Stop::Usage(reason.to_owned()));
+        }
+        Ok(())
     }
 
     fn validate_flags(&self) -> Result<(), String> {

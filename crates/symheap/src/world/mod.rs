@@ -52,7 +52,7 @@ impl World {
         join::join(&config).map(Self)
     }
 
-    /// Runs `main` on `size` ranks, from 1 to 256, that are threads of this process.
+    /// Runs `main` on `size` ranks, from 1 to 128, that are threads of this process.
     ///
     /// Returns their results in rank order, or the first error that is not just another's having left.
     ///
@@ -63,8 +63,8 @@ impl World {
         config: Config,
         main: impl Fn(Self) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        // Each maps every other's heap, and many more would leave a heap no room for its scratch.
-        const MOST: usize = 256;
+        // Each has two mappings of every other's heap, and Linux allows a process 65,530 by default.
+        const MOST: usize = 128;
         if !(1..=MOST).contains(&size) {
             let expected = format!("a number from 1 to {MOST}, or more as processes");
             return Err(Error::setting("the number of ranks that are threads", size, expected));
