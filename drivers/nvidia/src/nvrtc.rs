@@ -118,4 +118,10 @@ mod tests {
         assert_eq!(of("sm_100"), Some(Target::Ptx("compute_90".into())));
         assert_eq!([of("sm_70"), of("gfx942")], [None, None]);
     }
+
+    #[test]
+    fn a_gpu_that_is_too_old_is_not_sent_to_install_a_compiler() {
+        let fault = find("sm_60", 12040).err().unwrap();
+        assert!(fault.action.ends_with("sm_60") && fault.cause.contains("sm_70 or later"));
+    }
 }

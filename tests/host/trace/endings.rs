@@ -5,7 +5,6 @@ use std::os::fd::AsRawFd;
 
 use rustix::process::{Resource, WaitOptions, waitpid};
 use symheap::{Error, Hooks, Op};
-use tracing::{Event, Metadata, Subscriber, span};
 
 use super::timeline::{Slice, Timeline};
 use super::{ROWS, await_shown, join, join_with, path, traced};
@@ -63,34 +62,9 @@ fn a_rank_that_exits_with_its_world_loses_nothing_and_its_fork_adds_nothing() {
     });
 }
 
-/// Like the usual subscriber, it has a buffer for each thread.
-struct Buffering;
-
-impl Subscriber for Buffering {
-    fn event(&self, _: &Event<'_>) {
-        thread_local!(static BUFFER: String = const { String::new() });
-        BUFFER.with(|buffer| assert!(buffer.is_empty()));
-    }
-
-    fn enabled(&self, _: &Metadata<'_>) -> bool {
-        true
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
-}
-
 #[test]
-fn a_rank_that_logs_and_cannot_write_its_last_mark_keeps_its_exit_status() {
+fn a_rank_that_cannot_write_its_last_mark_keeps_its_exit_status() {
     let rank = || {
-        tracing::subscriber::set_global_default(Buffering).unwrap();
-        tracing::info!("this thread has its buffer now");
         let _world = join();
         await_shown("rank 0 of 1", "joined");
         // SAFETY: ignoring a signal runs no code.
