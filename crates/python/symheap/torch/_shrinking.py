@@ -35,7 +35,9 @@ class _LoneStore(dist.Store):
 
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
         if not self.check(keys):
-            raise ValueError(f'ranks share no store after a shrink; make groups with "{NAME}" alone')
+            raise ValueError(
+                f'ranks share no store after a shrink; make groups with "{NAME}" alone'
+            )
 
     def get(self, key: str) -> bytes:
         self.wait([key])
