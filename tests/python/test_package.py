@@ -37,6 +37,7 @@ def test_the_stubs_have_the_modules_names_and_parameters():
     def compare(owner, body):
         declared = {it.name: it for it in body if hasattr(it, "name")}
         public = {name for name in vars(owner) if name[0] != "_" or "dlpack" in name}
+        public |= {"__array__"} & set(vars(owner))
         assert public == set(declared) - {"__new__", "__class_getitem__"}, owner
         for name, node in declared.items():
             member = owner if name == "__new__" else getattr(owner, name)

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::PyTuple;
 use symheap::{DType, MemoryKind};
 use symheap_untyped as untyped;
 
@@ -126,13 +126,13 @@ impl Buffer {
         dlpack::export(py, self.0.clone(), max_version.is_some_and(|(major, _)| major >= 1))
     }
 
-    #[pyo3(signature = (*args, **options))]
+    #[pyo3(signature = (dtype=None, copy=None))]
     fn __array__<'py>(
         this: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        options: Option<&Bound<'py, PyDict>>,
+        dtype: Option<&Bound<'py, PyAny>>,
+        copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        dlpack::as_array(this, args, options)
+        dlpack::as_array(this, dtype, copy)
     }
 
     fn __repr__(&self) -> String {

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::IntoPyDict;
 
 use super::DataType;
 use super::abi::{Description, Legacy, VERSION, Versioned};
@@ -66,9 +66,11 @@ impl<T: Managed> Loan<T> {
 /// A producer's `__array__`, without which `numpy.asarray` would wrap it as one object.
 pub fn as_array<'py>(
     producer: &Bound<'py, PyAny>,
-    args: &Bound<'py, PyTuple>,
-    options: Option<&Bound<'py, PyDict>>,
+    dtype: Option<&Bound<'py, PyAny>>,
+    copy: Option<bool>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let view = producer.py().import("numpy")?.call_method1("from_dlpack", (producer,))?;
-    view.call_method("__array__", args, options)
+    let (py, numpy) = (producer.py(), producer.py().import("numpy")?);
+    let view = numpy.call_method1("from_dlpack", (producer,))?;
+    let options = copy.map(|copy| ("copy", copy)).into_py_dict(py)?;
+    numpy.call_method("asarray", (view, dtype), Some(&options))
 }

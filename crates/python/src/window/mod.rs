@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyTuple};
+use pyo3::types::{PyBytes, PyTuple};
 use symheap_core::lock;
 use symheap_untyped as untyped;
 
@@ -179,13 +179,13 @@ impl Window {
         Ok(unsafe { bytes_of(py, &argument) })
     }
 
-    #[pyo3(signature = (*args, **options))]
+    #[pyo3(signature = (dtype=None, copy=None))]
     fn __array__<'py>(
         this: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        options: Option<&Bound<'py, PyDict>>,
+        dtype: Option<&Bound<'py, PyAny>>,
+        copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        dlpack::as_array(this, args, options)
+        dlpack::as_array(this, dtype, copy)
     }
 
     fn __repr__(&self) -> String {

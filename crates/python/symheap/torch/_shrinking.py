@@ -11,6 +11,7 @@ from datetime import timedelta
 
 import torch.distributed as dist
 from _symheap_autoload import NAME
+from torch._C._distributed_c10d import Store
 
 import symheap
 from symheap import Team
@@ -20,7 +21,7 @@ from ._groups import ProcessGroup
 from ._member import Legacy, Member
 
 
-class _LoneStore(dist.Store):
+class _LoneStore(Store):
     """Holds this process's keys alone, so a wait for another's fails at once."""
 
     def __init__(self) -> None:
