@@ -40,8 +40,9 @@ mod tests {
     fn what_an_exit_handler_logs_reaches_no_subscriber() {
         let log = || tracing::warn!("a last word");
         tracing::subscriber::with_default(Panicking, || {
-            at_exit(log);
+            // In this order: a call site that first meets no subscriber stays silent for good.
             assert!(std::panic::catch_unwind(log).is_err());
+            at_exit(log);
         });
     }
 }
