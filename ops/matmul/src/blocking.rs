@@ -97,7 +97,10 @@ impl Blocking {
         let pairs = pairs.filter(|pairs| !in_place || pairs.band_in_place.is_some());
         let per_lane = if pairs.is_some() { 2 } else { 1 };
         let few_rows = rows <= FEW_ROWS && !(pairs.is_some() && b.is_packed());
-        let block_len = pairs.map_or(kernels.block_len, |pairs| pairs.block_len);
+        let (block_len, fetches_ahead) = match pairs {
+            Some(pairs) => (pairs.block_len, false),
+            None => fit_to_l2(l2_kib(), kernels.block_len, rows, b.is_packed()),
+        };
         let (depth, len) = match (tile, few_rows, b.is_row_major()) {
             (Some(tile), ..) => {
                 let depth = (tile.depth / per_lane).clamp(DEPTH_UNIT, MAX_DEPTH);
@@ -120,8 +123,6 @@ impl Blocking {
         let depth = even_piece(b.rows.div_ceil(per_lane), depth, DEPTH_UNIT);
         let widest = (len / depth).max(kernels.tile_cols);
         let cols = even_piece(b.cols, widest, kernels.tile_cols);
-        let fetches_ahead =
-            ROWS_THAT_HIDE_A_FETCH.contains(&rows) && pairs.is_none() && has_large_l2();
         let packs_in_passing = fetches_ahead && b.dtype == DType::F32 && b.is_row_major();
         Self { depth: depth * per_lane, cols, in_place, pairs, fetches_ahead, packs_in_passing }
     }
@@ -139,16 +140,36 @@ fn streams_from_l3(kernels: &Kernels) -> bool {
     kernels.tile_cols <= AVX2_TILE_COLS && *IS_AMD
 }
 
-/// Whether a core's L2 cache holds the next block of B too: 2 MiB, as since Sapphire Rapids.
-fn has_large_l2() -> bool {
+/// The elements of a block, in place of the `usual`, and whether the next is fetched meanwhile.
+fn fit_to_l2(kib: usize, usual: usize, rows: usize, is_packed: bool) -> (usize, bool) {
+    const ICE_LAKE: usize = 1280;
+    const SAPPHIRE_RAPIDS: usize = 2048;
+    let hides_a_fetch = ROWS_THAT_HIDE_A_FETCH.contains(&rows);
+    match kib {
+        SAPPHIRE_RAPIDS.. => (usual, hides_a_fetch),
+        ICE_LAKE.. if rows >= ROWS_THAT_HIDE_A_FETCH.end => (usual * 3 / 2, false),
+        // Two blocks fit only if they are small, which costs more as the rows grow.
+        ICE_LAKE.. if hides_a_fetch && is_packed && rows < ROWS_THAT_HIDE_A_FETCH.end / 2 => {
+            (usual.min((kib << 10) / 4 / size_of::<f32>()), true)
+        }
+        _ => (usual, false),
+    }
+}
+
+/// The size of an Intel core's L2 cache, or else zero. Leaf 0x8000_0006 understates Ice Lake's.
+fn l2_kib() -> usize {
     #[cfg(target_arch = "x86_64")]
     {
-        use std::arch::x86_64::__cpuid;
-        static KIB: LazyLock<u32> = LazyLock::new(|| __cpuid(0x8000_0006).ecx >> 16);
-        *KIB >= 2048
+        static KIB: LazyLock<usize> = LazyLock::new(|| {
+            let l2 = std::arch::x86_64::__cpuid_count(4, 2);
+            let [ways, line, sets] =
+                [l2.ebx >> 22, l2.ebx & 0xfff, l2.ecx].map(|it| it as usize + 1);
+            (ways * line * sets) >> 10
+        });
+        *KIB
     }
     #[cfg(not(target_arch = "x86_64"))]
-    false
+    0
 }
 
 /// The multiple of `unit` that cuts `total` into as few pieces as `limit` does, but evenly.
@@ -236,16 +257,32 @@ mod tests {
                     in_place: rng.bool(),
                 };
                 let tile = rng.bool().then_some(any);
+                let rows = rng.usize(1..50) << rng.u32(..6);
                 let Blocking { depth, cols, pairs, in_place, .. } =
-                    Blocking::new(kernels, rng.usize(1..50), &b, tile);
+                    Blocking::new(kernels, rows, &b, tile);
                 let is_streamed = tile.is_none() && pairs.is_none() && streams_from_l3(kernels);
                 let deepest = if is_streamed { STREAMED_DEPTH } else { MAX_DEPTH };
                 assert!(!in_place || depth <= deepest, "{b:?}");
                 let depth = if pairs.is_some() { depth / 2 } else { depth };
-                let room = pairs.map_or(kernels.block_len, |pairs| pairs.block_len);
+                let room = pairs.map_or(kernels.block_len * 3 / 2, |pairs| pairs.block_len);
                 let room = if tile.is_some() || is_streamed { PACKED_B_LEN } else { room };
                 assert!(depth <= deepest && cols.is_multiple_of(kernels.tile_cols), "{b:?}");
                 assert!((1..=room).contains(&(depth * cols)), "{b:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn what_is_in_l2_at_once_leaves_a_third_of_it_to_a_and_c() {
+        let usual = (512 << 10) / size_of::<f32>();
+        for kib in [1024, 1280, 2048] {
+            for (rows, is_packed) in (1..1000).flat_map(|rows| [(rows, false), (rows, true)]) {
+                let (len, fetches_ahead) = fit_to_l2(kib, usual, rows, is_packed);
+                let bytes = (len * size_of::<f32>()) << usize::from(fetches_ahead);
+                assert!(
+                    len <= PACKED_B_LEN && bytes <= (kib << 10) * 2 / 3,
+                    "{kib} KiB, {rows} rows"
+                );
             }
         }
     }
