@@ -1,9 +1,9 @@
 //! How a product is cut up for caches and threads. No choice here changes a bit of the result.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use symheap_core::DType;
+use symheap_simd::Cpu;
 
 use crate::kernels::Kernels;
 use crate::operands::Matrix;
@@ -99,7 +99,7 @@ impl Blocking {
         let few_rows = rows <= FEW_ROWS && !(pairs.is_some() && b.is_packed());
         let (block_len, fetches_ahead) = match pairs {
             Some(pairs) => (pairs.block_len, false),
-            None => fit_to_l2(l2_kib(), kernels.block_len, rows, b.is_packed()),
+            None => fit_to_l2(Cpu::this().l2_kib, kernels.block_len, rows, b.is_packed()),
         };
         let (depth, len) = match (tile, few_rows, b.is_row_major()) {
             (Some(tile), ..) => {
@@ -132,12 +132,7 @@ impl Blocking {
 /// then, and a larger one takes fewer passes over A and C.
 fn streams_from_l3(kernels: &Kernels) -> bool {
     const AVX2_TILE_COLS: usize = 16;
-    #[cfg(target_arch = "x86_64")]
-    static IS_AMD: LazyLock<bool> =
-        LazyLock::new(|| std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth");
-    #[cfg(not(target_arch = "x86_64"))]
-    static IS_AMD: LazyLock<bool> = LazyLock::new(|| false);
-    kernels.tile_cols <= AVX2_TILE_COLS && *IS_AMD
+    kernels.tile_cols <= AVX2_TILE_COLS && Cpu::this().is_amd
 }
 
 /// The elements of a block, in place of the `usual`, and whether the next is fetched meanwhile.
@@ -154,22 +149,6 @@ fn fit_to_l2(kib: usize, usual: usize, rows: usize, is_packed: bool) -> (usize, 
         }
         _ => (usual, false),
     }
-}
-
-/// The size of an Intel core's L2 cache, or else zero. Leaf 0x8000_0006 understates Ice Lake's.
-fn l2_kib() -> usize {
-    #[cfg(target_arch = "x86_64")]
-    {
-        static KIB: LazyLock<usize> = LazyLock::new(|| {
-            let l2 = std::arch::x86_64::__cpuid_count(4, 2);
-            let [ways, line, sets] =
-                [l2.ebx >> 22, l2.ebx & 0xfff, l2.ecx].map(|it| it as usize + 1);
-            (ways * line * sets) >> 10
-        });
-        *KIB
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    0
 }
 
 /// The multiple of `unit` that cuts `total` into as few pieces as `limit` does, but evenly.

@@ -1,5 +1,7 @@
 //! The heads and inboxes through which one peer is heard, and if it is near, spoken to.
 
+use symheap_simd::Cpu;
+
 use super::Announcement;
 use crate::group::{Group, HEAD, LINE, WORD};
 use crate::header::{HEADER_WORDS, Header};
@@ -106,12 +108,15 @@ impl Peer {
 /// Writes to each cache line of an inbox that has been read, and that this rank will not fill in turn.
 ///
 /// The peer then takes the lines from one owner. On AMD's cores that is several times as fast as
-/// making the lines its own while both have a copy.
+/// making the lines its own while both have a copy. On Intel's it only costs, so it is left out.
 ///
 /// # Safety
 /// The bytes are this round's inbox from a near peer.
 #[inline]
 pub unsafe fn hand_back(inbox: usize, bytes: usize) {
+    if bytes < LINE || !Cpu::this().is_amd {
+        return;
+    }
     for line in (inbox.next_multiple_of(LINE)..inbox + bytes).step_by(LINE) {
         // SAFETY: the peer writes there again only after our next signal.
         unsafe { (line as *mut u8).write_volatile(0) };
