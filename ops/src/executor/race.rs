@@ -12,8 +12,10 @@ use crate::plan::Pattern;
 
 /// For smaller blocks, a system call costs more than it can save.
 const SMALLEST_ATTACHED: usize = 128 << 10;
-/// Larger blocks of the heap are in no cache, which is all that staging them could gain by.
-const STAGED_FROM_HEAP: Range<usize> = 2 << 10..16 << 20;
+/// From this size a block is in no cache, so a call leaves nothing to the next one.
+const UNCACHED: usize = 16 << 20;
+/// A block of the heap gains by staging only through the caches.
+const STAGED_FROM_HEAP: Range<usize> = 2 << 10..UNCACHED;
 /// Smaller blocks of the heap are usually staged, which also spares the meeting at the end.
 const USUALLY_IN_PLACE: usize = 16 << 10;
 /// Each has blocks up to twice as large as the one before, and the last all the rest.
@@ -35,6 +37,7 @@ impl Default for Races {
         let classes = |is_in_heap: bool| {
             std::array::from_fn(|class| Race {
                 usually_stages: !is_in_heap || STAGED_FROM_HEAP.start << class < USUALLY_IN_PLACE,
+                is_uncached: STAGED_FROM_HEAP.start << class >= UNCACHED,
                 ..Race::default()
             })
         };
@@ -69,12 +72,15 @@ impl Races {
 #[derive(Default)]
 pub struct Race {
     usually_stages: bool,
+    is_uncached: bool,
     /// The calls since the last race began.
     calls: usize,
     last_start: Option<Instant>,
     /// Those of the usual way and of its rival, in the last race.
     results: [Times; 2],
     has_rival_won: bool,
+    /// Whether the last race ended before the rival had had all its tries.
+    is_cut_short: bool,
 }
 
 #[derive(Default)]
@@ -88,7 +94,7 @@ struct Times {
 impl Race {
     /// Whether the next call is to be timed.
     pub fn is_on(&self) -> bool {
-        self.calls < 2 * TRIES
+        self.calls < if self.is_cut_short { TRIES } else { 2 * TRIES }
     }
 
     /// Whether the next call stages its input.
@@ -130,8 +136,11 @@ impl Race {
                 laps: times.laps.start.min(lap)..times.laps.end.max(lap),
             },
         };
+        let [usual, rival] = &self.results;
+        // Such calls are long, and one tells as much as five.
+        self.is_cut_short =
+            self.is_uncached && self.calls == TRIES && !self.has_rival_won && pace >= usual.pace;
         if self.calls + 1 == 2 * TRIES {
-            let [usual, rival] = &self.results;
             let lap = if self.has_rival_won { rival.laps.start } else { rival.laps.end };
             self.has_rival_won = lap < usual.laps.start && rival.pace < SLOWEST_RIVAL * usual.pace;
         }
@@ -198,6 +207,28 @@ mod tests {
             race.concede();
             assert!(race.stages());
         }
+    }
+
+    #[test]
+    fn beyond_the_caches_a_slower_rival_gets_one_call_in_each_race() {
+        let races = &mut Races::default();
+        let mut rival_calls = |bytes, [usual, rival]: [u64; 2]| {
+            let race = races.of((Pattern::Broadcast, false), bytes, false).unwrap();
+            let mut now = Instant::now();
+            let calls = (0..PERIOD).filter(|_| {
+                let takes_rival = race.takes_rival();
+                let time = Duration::from_millis(if takes_rival { rival } else { usual });
+                race.count(race.is_on().then_some((now, time)), bytes);
+                now += time;
+                takes_rival
+            });
+            calls.count()
+        };
+        assert_eq!(rival_calls(UNCACHED - 1, [10, 14]), TRIES);
+        assert_eq!(rival_calls(UNCACHED, [10, 14]), 1);
+        assert_eq!(rival_calls(UNCACHED, [10, 14]), 1);
+        assert_eq!(rival_calls(UNCACHED, [10, 8]), PERIOD - TRIES);
+        assert_eq!(rival_calls(UNCACHED, [10, 14]), TRIES);
     }
 
     #[test]
