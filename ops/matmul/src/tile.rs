@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::{array, ptr};
 
 use symheap_core::{Bf16, DType, F8E4M3, F8E5M2, F16};
-use symheap_simd::{prefetch_l1, prefetch_l2};
+use symheap_simd::{Cpu, prefetch_l1, prefetch_l2};
 
 use crate::blocking::MAX_DEPTH;
 use crate::element::Element;
@@ -26,6 +26,14 @@ const STEPS_PER_B_PREFETCH: usize = 8;
 
 /// Steps of `k` after each prefetch from L2.
 const STEPS_PER_L1_PREFETCH: usize = 4;
+
+/// Steps of `k` in one turn of the loop over a dense panel.
+const DENSE_STEPS: usize = 4;
+const _: () = assert!(
+    STEPS_PER_L2_PREFETCH.is_multiple_of(DENSE_STEPS)
+        && STEPS_PER_B_PREFETCH.is_multiple_of(DENSE_STEPS)
+        && STEPS_PER_L1_PREFETCH.is_multiple_of(DENSE_STEPS)
+);
 
 /// A block of B as *panels*, each as wide as a tile. Strides count elements.
 #[derive(Clone, Copy)]
@@ -53,12 +61,18 @@ pub struct Band<'a> {
     pub upcoming: &'a Upcoming,
 }
 
-/// How the lanes of A and B are multiplied into sums, on the terms of [`Vector`].
+/// How the lanes of A and B are multiplied into sums, and in what steps, on the terms of [`Vector`].
 pub trait Arithmetic<V: Vector> {
     /// The products that a lane takes, one after the other.
     const PARTS: usize = 1;
 
-    /// The factors of one of those.
+    /// Steps of `k` in one turn of the loop. For several, the panel is dense and has whole turns.
+    const STEPS: usize = 1;
+
+    /// The most cache lines that are prefetched of each row of the panel.
+    const PREFETCHED_LINES: usize = usize::MAX;
+
+    /// The factors of one of a lane's products.
     #[inline(always)]
     unsafe fn part(lanes: V, _part: usize) -> V {
         lanes
@@ -76,6 +90,14 @@ struct Plain;
 
 impl<V: Vector> Arithmetic<V> for Plain {}
 
+/// The same with the fewest instructions, which set the pace when another thread shares the core.
+struct Dense<const PREFETCHED_LINES: usize>;
+
+impl<V: Vector, const LINES: usize> Arithmetic<V> for Dense<LINES> {
+    const STEPS: usize = DENSE_STEPS;
+    const PREFETCHED_LINES: usize = LINES;
+}
+
 /// Computes `band` with tiles of `ROWS` rows and `VECTORS` vectors.
 ///
 /// # Safety
@@ -83,6 +105,8 @@ impl<V: Vector> Arithmetic<V> for Plain {}
 /// with `depth` readable elements of A and `cols` elements of C that nothing else uses.
 #[inline(always)]
 pub unsafe fn multiply_band<V: Vector, const ROWS: usize, const VECTORS: usize>(band: &Band) {
+    let is_dense =
+        band.b.row_stride == VECTORS * V::LANES && band.b.depth.is_multiple_of(DENSE_STEPS);
     // SAFETY: the terms are the same.
     unsafe {
         match band.b.dtype {
@@ -90,7 +114,14 @@ pub unsafe fn multiply_band<V: Vector, const ROWS: usize, const VECTORS: usize>(
             DType::F8E5M2 => multiply_tiles::<V, F8E5M2, Plain, ROWS, VECTORS>(band, None),
             DType::F16 => multiply_tiles::<V, F16, Plain, ROWS, VECTORS>(band, None),
             DType::Bf16 => multiply_tiles::<V, Bf16, Plain, ROWS, VECTORS>(band, None),
-            _ => multiply_tiles::<V, f32, Plain, ROWS, VECTORS>(band, None),
+            _ if const { ROWS < MAX_TILE_ROWS } || !is_dense => {
+                multiply_tiles::<V, f32, Plain, ROWS, VECTORS>(band, None)
+            }
+            _ if Cpu::this().is_amd => {
+                multiply_tiles::<V, f32, Dense<VECTORS>, ROWS, VECTORS>(band, None)
+            }
+            // Intel's own prefetcher brings the other lines in time.
+            _ => multiply_tiles::<V, f32, Dense<1>, ROWS, VECTORS>(band, None),
         }
     }
 }
@@ -178,7 +209,7 @@ struct Tile<V, const ROWS: usize, const VECTORS: usize>([[V; VECTORS]; ROWS]);
 
 impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> {
     /// For each of `ks`, adds the outer product of that column of A and that row of `panel`.
-    /// Stores that row in `copy` too, if there is one. Returns the next `k`.
+    /// Stores that row in `copy` too, if there is one. Returns the next `k`. The steps are whole turns.
     #[inline(always)]
     unsafe fn add_steps<E: Element, M: Arithmetic<V>>(
         &mut self,
@@ -187,32 +218,54 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> 
         b: &Panels,
         ks: Range<usize>,
     ) -> usize {
-        for k in ks.clone() {
-            let from = panel.wrapping_add(k * b.row_stride);
-            for line in 0..(VECTORS * V::LANES * size_of::<E>()).div_ceil(LINE) {
-                prefetch_l1(from.wrapping_add(b.lookahead).wrapping_byte_add(line * LINE));
+        let row_stride = if M::STEPS > 1 { VECTORS * V::LANES } else { b.row_stride };
+        let mut k = ks.start;
+        while k < ks.end {
+            let from = panel.wrapping_add(k * row_stride);
+            let ahead = from.wrapping_add(b.lookahead);
+            let a = rows.map(|row| row.a.cast::<f32>().wrapping_add(k));
+            for step in 0..M::STEPS {
+                let [from, ahead] = [from, ahead].map(|it| it.wrapping_add(step * row_stride));
+                let copy = copy.map(|to| to.wrapping_add((k + step) * VECTORS * V::LANES));
+                // SAFETY: `k + step` is less than the depth of the rows and the panel.
+                unsafe { self.add_step::<E, M>(a.map(|a| a.add(step)), [from, ahead], copy) };
             }
-            // SAFETY: `k` is less than the depth of the rows and the panel.
-            unsafe {
-                for part in 0..M::PARTS {
-                    let mut b = [V::splat(0.0); VECTORS];
-                    for (vector, b) in b.iter_mut().enumerate() {
-                        *b = M::part(E::load(from.add(vector * V::LANES)), part);
-                        if let Some(copy) = copy {
-                            b.store(copy.add((k * VECTORS + vector) * V::LANES));
-                        }
+            k += M::STEPS;
+        }
+        ks.end
+    }
+
+    /// One of [`Self::add_steps`], given the addresses of A's column, the panel's row and the row to
+    /// prefetch.
+    #[inline(always)]
+    unsafe fn add_step<E: Element, M: Arithmetic<V>>(
+        &mut self,
+        column: [*const f32; ROWS],
+        [from, ahead]: [*const E; 2],
+        copy: Option<*mut f32>,
+    ) {
+        let lines = (VECTORS * V::LANES * size_of::<E>()).div_ceil(LINE);
+        for line in 0..lines.min(M::PREFETCHED_LINES) {
+            prefetch_l1(ahead.wrapping_byte_add(line * LINE));
+        }
+        // SAFETY: the column and the row are readable, and `copy` has room for the row.
+        unsafe {
+            for part in 0..M::PARTS {
+                let mut b = [V::splat(0.0); VECTORS];
+                for (vector, b) in b.iter_mut().enumerate() {
+                    *b = M::part(E::load(from.add(vector * V::LANES)), part);
+                    if let Some(copy) = copy {
+                        b.store(copy.add(vector * V::LANES));
                     }
-                    for (sums, row) in self.0.iter_mut().zip(rows) {
-                        let a =
-                            M::part(V::splat(row.a.cast::<f32>().add(k).read_unaligned()), part);
-                        for (sum, b) in sums.iter_mut().zip(b) {
-                            *sum = M::add(*sum, a, b);
-                        }
+                }
+                for (sums, a) in self.0.iter_mut().zip(column) {
+                    let a = M::part(V::splat(a.read_unaligned()), part);
+                    for (sum, b) in sums.iter_mut().zip(b) {
+                        *sum = M::add(*sum, a, b);
                     }
                 }
             }
         }
-        ks.end
     }
 
     #[inline(always)]
