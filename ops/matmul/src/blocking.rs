@@ -142,7 +142,6 @@ fn fit_to_l2(kib: usize, usual: usize, rows: usize, is_packed: bool) -> (usize, 
     let hides_a_fetch = ROWS_THAT_HIDE_A_FETCH.contains(&rows);
     match kib {
         SAPPHIRE_RAPIDS.. => (usual, hides_a_fetch),
-        ICE_LAKE.. if rows >= ROWS_THAT_HIDE_A_FETCH.end => (usual * 3 / 2, false),
         // Two blocks fit only if they are small, which costs more as the rows grow.
         ICE_LAKE.. if hides_a_fetch && is_packed && rows < ROWS_THAT_HIDE_A_FETCH.end / 2 => {
             (usual.min((kib << 10) / 4 / size_of::<f32>()), true)
@@ -243,7 +242,7 @@ mod tests {
                 let deepest = if is_streamed { STREAMED_DEPTH } else { MAX_DEPTH };
                 assert!(!in_place || depth <= deepest, "{b:?}");
                 let depth = if pairs.is_some() { depth / 2 } else { depth };
-                let room = pairs.map_or(kernels.block_len * 3 / 2, |pairs| pairs.block_len);
+                let room = pairs.map_or(kernels.block_len, |pairs| pairs.block_len);
                 let room = if tile.is_some() || is_streamed { PACKED_B_LEN } else { room };
                 assert!(depth <= deepest && cols.is_multiple_of(kernels.tile_cols), "{b:?}");
                 assert!((1..=room).contains(&(depth * cols)), "{b:?}");
@@ -252,16 +251,13 @@ mod tests {
     }
 
     #[test]
-    fn what_is_in_l2_at_once_leaves_a_third_of_it_to_a_and_c() {
+    fn what_is_in_l2_at_once_leaves_half_of_it_to_a_and_c() {
         let usual = (512 << 10) / size_of::<f32>();
         for kib in [1024, 1280, 2048] {
             for (rows, is_packed) in (1..1000).flat_map(|rows| [(rows, false), (rows, true)]) {
                 let (len, fetches_ahead) = fit_to_l2(kib, usual, rows, is_packed);
                 let bytes = (len * size_of::<f32>()) << usize::from(fetches_ahead);
-                assert!(
-                    len <= PACKED_B_LEN && bytes <= (kib << 10) * 2 / 3,
-                    "{kib} KiB, {rows} rows"
-                );
+                assert!(len <= usual && bytes <= (kib << 10) / 2, "{kib} KiB, {rows} rows");
             }
         }
     }

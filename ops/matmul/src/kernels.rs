@@ -14,7 +14,7 @@ use crate::workspace::PACKED_B_LEN;
 pub struct Kernels {
     /// The columns of a tile, and so of a panel.
     pub tile_cols: usize,
-    /// The usual elements of a packed block of B: about half the L2 cache of such CPUs.
+    /// The most elements of a packed block of B: about half the L2 cache of such CPUs.
     pub block_len: usize,
     /// [`pack::widen`].
     pub widen: unsafe fn(DType, *const u8, *mut f32, usize),
@@ -57,8 +57,7 @@ macro_rules! kernels {
         }
 
         const BLOCK_LEN: usize = $kib * 1024 / size_of::<f32>();
-        // A large L2 cache gets larger blocks.
-        const { assert!(2 * BLOCK_LEN <= PACKED_B_LEN) };
+        const { assert!(BLOCK_LEN <= PACKED_B_LEN) };
         &Kernels {
             tile_cols: $vectors * <$vector>::LANES,
             block_len: BLOCK_LEN,
