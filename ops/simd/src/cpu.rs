@@ -26,10 +26,9 @@ impl Cpu {
         // Leaf 0x8000_0006 would give an Ice Lake 256 KiB.
         let l2 = __cpuid_count(4, 2);
         let [ways, line, sets] = [l2.ebx >> 22, l2.ebx & 0xfff, l2.ecx].map(|it| it as usize + 1);
-        Self {
-            is_amd: __cpuid(0).ebx.to_le_bytes() == *b"Auth",
-            l2_kib: (ways * line * sets) >> 10,
-        }
+        let maker = __cpuid(0);
+        let maker = [maker.ebx, maker.edx, maker.ecx].map(u32::to_le_bytes);
+        Self { is_amd: maker.as_flattened() == b"AuthenticAMD", l2_kib: (ways * line * sets) >> 10 }
     }
 
     #[cfg(not(target_arch = "x86_64"))]

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::mem::transmute;
 use std::sync::LazyLock;
 
-use symheap_simd::prefetch_l1;
+use symheap_simd::{Cpu, prefetch_l1};
 
 use super::{Grain, PairKernels};
 use crate::operands::Matrix;
@@ -43,8 +43,7 @@ pub const KERNELS: PairKernels = PairKernels {
 /// start one in two cycles, in which time they start four multiply-adds.
 pub fn kernels() -> Option<&'static PairKernels> {
     static SUITS: LazyLock<bool> = LazyLock::new(|| {
-        let CpuidResult { ebx, ecx, edx, .. } = __cpuid(0);
-        [ebx, edx, ecx].map(u32::to_le_bytes).as_flattened() == b"AuthenticAMD"
+        Cpu::this().is_amd
             && is_x86_feature_detected!("avx512bf16")
             // SAFETY: the CPU has the instruction.
             && unsafe { adds_high_halves_first() }
