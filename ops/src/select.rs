@@ -1,6 +1,6 @@
 //! Chooses an algorithm, from nothing but what all ranks share.
 
-use crate::group::Layout;
+use crate::group::{Layout, POST_BYTES};
 use crate::header::Kind;
 use crate::plan::{Algorithm, Pattern, Spread};
 
@@ -46,6 +46,8 @@ pub fn select(kind: Kind, layout: &Layout, bytes: usize, in_place: bool) -> Algo
         Pattern::Broadcast if is_small && !is_small_team => Algorithm::Tree,
         _ if is_small => Algorithm::Eager,
         pattern if !layout.all_mapped => over_links(pattern, &layout.spread, bytes),
+        // The root then runs ahead. From there on, two heap buffers gain more by sharing the copy.
+        Pattern::Broadcast if layout.size == 2 && bytes < POST_BYTES => Algorithm::Eager,
         _ if layout.crowded && bytes <= CROWDED_EAGER_BYTES / layout.size.next_power_of_two() => {
             Algorithm::Eager
         }

@@ -164,7 +164,7 @@ fn a_root_runs_ahead_of_its_peer_and_no_broadcast_is_lost() {
                 std::thread::sleep(std::time::Duration::from_millis(3));
             }
             for call in 0..burst {
-                let longest = 1 << rng.u32(..11);
+                let longest = 1 << rng.u32(..14);
                 let sent = Vec::from_iter((0..rng.u32(..longest)).map(|it| it + call + round));
                 let mut data =
                     if world.rank() == root { sent.clone() } else { vec![7; sent.len()] };
@@ -174,6 +174,26 @@ fn a_root_runs_ahead_of_its_peer_and_no_broadcast_is_lost() {
             if rng.bool() {
                 world.barrier().unwrap();
             }
+        }
+    });
+}
+
+#[test]
+fn a_root_makes_32_broadcasts_of_any_lengths_below_16_kib_before_its_peer_takes_one() {
+    // Each side of the limits of a head and of a short post.
+    const LENGTHS: [usize; 7] = [16_383, 88, 2049, 89, 16_383, 2048, 0];
+    Ranks::new(2).run(|world| {
+        for root in 0..2 {
+            let (team, ahead) = (world.subset([0, 1]).unwrap(), format!("ahead{root}"));
+            (world.rank() != root).then(|| board::wait_for(&ahead));
+            for (call, len) in LENGTHS.into_iter().cycle().take(32).enumerate() {
+                let sent = Vec::from_iter((0..len).map(|at| (at % 251 + call) as u8));
+                let mut data = if world.rank() == root { sent.clone() } else { vec![7; len] };
+                team.broadcast_in_place(&mut data, root).unwrap();
+                assert!(data == sent, "call {call}");
+            }
+            (world.rank() == root).then(|| board::post(&ahead, ""));
+            team.barrier().unwrap();
         }
     });
 }

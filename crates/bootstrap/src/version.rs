@@ -10,7 +10,7 @@ use symheap_core::{Fault, Rank, Result};
 /// Raise it with any change that a rank of the last release would misread: to a rendezvous message
 /// or a start-up value, to the variants or fields of `Error`, to a header, a key, the layout of
 /// scratch or a link's frames, or to a plan or the choice of one.
-pub const WIRE_VERSION: u32 = 4;
+pub const WIRE_VERSION: u32 = 5;
 
 /// What is read of a peer before anything else that it says.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -24,6 +24,6 @@ pub use convert::{copy, narrow, widen};
 pub use cpu::Cpu;
 pub use isa::{Isa, Simd};
 pub use norm::{Rows, add_and_normalize};
-pub use prefetch::{prefetch_l1, prefetch_l2};
+pub use prefetch::{prefetch_l1, prefetch_l2, prefetch_to_write};
 pub use reducer::{Form, Reducer, Store};
 pub use vectorized::vectorized;

@@ -12,6 +12,19 @@ pub fn prefetch_l2<T>(address: *const T) {
     prefetch::<false>(address.cast());
 }
 
+/// Hints that this core will write the line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch_to_write<T>(address: *const T) {
+    // SAFETY: a prefetch never faults, and changes no register or memory.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        // The intrinsic becomes a prefetch for reading, unless the whole build has the feature.
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch_l1(address);
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn prefetch<const L1: bool>(address: *const u8) {

@@ -21,7 +21,10 @@ pub const SLOTS: usize = 16;
 pub const POSTS: usize = 32;
 
 /// The longest of them.
-pub const POST_BYTES: usize = 2 << 10;
+pub const POST_BYTES: usize = 16 << 10;
+
+/// Up to this length they have places of their own, which lie close enough for the CPU to fetch ahead.
+pub const SHORT_POST_BYTES: usize = 2 << 10;
 
 /// A piece and its copy stay in a core's L2 cache.
 const LARGEST_PIECE: usize = 256 << 10;
@@ -55,7 +58,8 @@ pub struct Areas {
     pub(crate) post_heads: usize,
     /// The bytes at the start that must be zero before use.
     pub cleared: usize,
-    pub(crate) posts: usize,
+    pub(crate) short_posts: usize,
+    pub(crate) long_posts: usize,
     pub(crate) notices: usize,
     /// A copy of one peer's history, fetched over a link.
     pub(crate) probe: usize,
@@ -128,7 +132,8 @@ impl Areas {
             post_credit: take(WORD),
             post_heads: take(posts * HEAD),
             cleared: take(0),
-            posts: take(posts * POST_BYTES),
+            short_posts: take(posts * SHORT_POST_BYTES),
+            long_posts: take(posts * POST_BYTES),
             notices: take(size * NOTICE),
             probe: take(HISTORY * LINE),
             sightings: take(size * 2 * LINE),

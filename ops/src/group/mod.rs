@@ -25,7 +25,7 @@ use crate::signal::{Doorbell, Head};
 use crate::trace::Tracer;
 
 pub use areas::{Areas, NOTICE};
-pub(crate) use areas::{HEAD, LINE, POST_BYTES, POSTS, SLOTS, WORD};
+pub(crate) use areas::{HEAD, LINE, POST_BYTES, POSTS, SHORT_POST_BYTES, SLOTS, WORD};
 pub use departures::Loss;
 pub use wait::{Awaited, Vigil, Wait};
 pub use whereabouts::Poster;

@@ -65,7 +65,7 @@ impl Mailbox {
         Self {
             peers: (0..size).map(|member| Peer::new(&group, member, count)).collect(),
             group,
-            posts: posts::Posts::default(),
+            posts: posts::Posts::new(),
             loan: None,
             header: Header::default(),
             announcement: None,

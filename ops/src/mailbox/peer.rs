@@ -111,14 +111,14 @@ impl Peer {
 /// making the lines its own while both have a copy. On Intel's it only costs, so it is left out.
 ///
 /// # Safety
-/// The bytes are this round's inbox from a near peer.
+/// The bytes are this round's inbox from a near peer, or a post that is yet to be acknowledged.
 #[inline]
 pub unsafe fn hand_back(inbox: usize, bytes: usize) {
     if bytes < LINE || !Cpu::this().is_amd {
         return;
     }
     for line in (inbox.next_multiple_of(LINE)..inbox + bytes).step_by(LINE) {
-        // SAFETY: the peer writes there again only after our next signal.
+        // SAFETY: the peer writes there again only after it has heard from us.
         unsafe { (line as *mut u8).write_volatile(0) };
     }
 }
