@@ -3,6 +3,8 @@
 //! Internal: use the `symheap` crate. Nothing here does any I/O.
 
 mod activation;
+mod copy;
+mod cpu;
 mod deadline;
 mod driver;
 mod dtype;
@@ -21,6 +23,8 @@ mod small_float;
 mod token;
 
 pub use activation::Activation;
+pub use copy::copy_shared;
+pub use cpu::Cpu;
 pub use deadline::Deadline;
 pub use driver::{Chunk, Driver, Handle, MemoryKind, Span};
 pub use dtype::{DType, Op};
@@ -34,5 +38,5 @@ pub use link::{AtomicOp, Doorbell, Ending, Link, QpType, Request, Ticket, Word};
 pub use names::{parse_bytes, parse_name, parse_seconds};
 pub use rank::{MAX_RANKS, Rank};
 pub use remote::{Remote, Space};
-pub use shared::{copy_shared, lock};
+pub use shared::lock;
 pub use token::random_token;

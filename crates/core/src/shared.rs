@@ -1,6 +1,5 @@
 //! Memory that other threads and processes use too.
 
-use std::hint::black_box;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -11,18 +10,6 @@ use crate::{AtomicOp, Word};
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Copies bytes that others may be writing. The compiler cannot see through the call, so it can
-/// assume nothing about them; a race gives a mix of old and new bytes.
-///
-/// # Safety
-/// Both ranges are mapped, and no reference to the destination is in use.
-#[inline]
-pub unsafe fn copy_shared(from: usize, to: usize, bytes: usize) {
-    let memmove = black_box(libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
-    // SAFETY: passed on to the caller.
-    unsafe { memmove(to as *mut _, from as *const _, bytes) };
 }
 
 impl AtomicOp {

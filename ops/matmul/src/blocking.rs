@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use symheap_core::DType;
-use symheap_simd::Cpu;
+use symheap_core::{Cpu, DType};
 
 use crate::kernels::Kernels;
 use crate::operands::Matrix;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::{array, ptr};
 
-use symheap_core::{Bf16, DType, F8E4M3, F8E5M2, F16};
-use symheap_simd::{Cpu, prefetch_l1, prefetch_l2};
+use symheap_core::{Bf16, Cpu, DType, F8E4M3, F8E5M2, F16};
+use symheap_simd::{prefetch_l1, prefetch_l2};
 
 use crate::blocking::MAX_DEPTH;
 use crate::element::Element;

@@ -87,6 +87,19 @@ fn copies(isa: Isa) {
         let time = best_time(bytes, || unsafe { copy(isa, starts[0], starts[1], bytes, store) });
         println!("  {store:?} copy of 96M: {:.0} GB/s", 2.0 * bytes as f64 / time);
     }
+    for skew in [0, 16] {
+        let (bytes, from) = (128 << 10, starts[0]);
+        let to = from.wrapping_add(bytes + skew);
+        // SAFETY: both lie in the first buffer, one after the other.
+        let times = unsafe {
+            let ours = best_time(bytes, || copy(isa, from, to, bytes, Store::Cached));
+            [ours, best_time(bytes, || black_box(to).copy_from_nonoverlapping(from, bytes))]
+        };
+        let [ours, memcpy] = times.map(|time| 2.0 * bytes as f64 / time);
+        println!(
+            "  copy of 128K, {skew} bytes further into a page: {ours:.0} GB/s; memcpy {memcpy:.0}"
+        );
+    }
 }
 
 fn main() {

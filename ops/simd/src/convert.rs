@@ -1,8 +1,6 @@
 //! Copies and conversions. Most are reductions of one operand.
 
-use std::ptr;
-
-use symheap_core::{DType, F8E4M3, F8E5M2, Op};
+use symheap_core::{DType, F8E4M3, F8E5M2, Op, copy_shared};
 
 use crate::{Form, Isa, Reducer, Store, vectorized};
 
@@ -15,7 +13,7 @@ pub unsafe fn copy(isa: Isa, from: *const u8, to: *mut u8, bytes: usize, store: 
     // SAFETY: the caller's promise.
     unsafe {
         match store {
-            Store::Cached => ptr::copy_nonoverlapping(from, to, bytes),
+            Store::Cached => copy_shared(from as usize, to as usize, bytes),
             Store::Streaming => {
                 sum(isa, DType::U8).reduce(&[from], Form::Element, to, Form::Element, bytes, store)
             }

@@ -9,7 +9,6 @@
 //! Internal: use the `symheap` crate.
 
 mod convert;
-mod cpu;
 mod float_mode;
 mod isa;
 mod kernel;
@@ -21,7 +20,6 @@ mod vector;
 mod vectorized;
 
 pub use convert::{copy, narrow, widen};
-pub use cpu::Cpu;
 pub use isa::{Isa, Simd};
 pub use norm::{Rows, add_and_normalize};
 pub use prefetch::{prefetch_l1, prefetch_l2, prefetch_to_write};

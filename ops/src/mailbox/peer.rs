@@ -1,6 +1,6 @@
 //! The heads and inboxes through which one peer is heard, and if it is near, spoken to.
 
-use symheap_simd::Cpu;
+use symheap_core::{Cpu, copy_shared};
 
 use super::Announcement;
 use crate::group::{Group, HEAD, LINE, WORD};
@@ -134,7 +134,7 @@ pub unsafe fn copy_small(from: usize, to: usize, bytes: usize) {
             0 => {}
             4 => from.copy_to_nonoverlapping(to, 4),
             8 => from.copy_to_nonoverlapping(to, 8),
-            _ => from.copy_to_nonoverlapping(to, bytes),
+            _ => copy_shared(from as usize, to as usize, bytes),
         }
     }
 }

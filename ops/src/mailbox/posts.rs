@@ -6,9 +6,9 @@
 use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use symheap_core::{Error, Result};
+use symheap_core::{Cpu, Error, Result};
 use symheap_lanes::word_at;
-use symheap_simd::{Cpu, prefetch_l1, prefetch_to_write};
+use symheap_simd::{prefetch_l1, prefetch_to_write};
 
 use super::peer::{INLINE_AT, INLINE_BYTES};
 use super::{Mailbox, copy_small, hand_back};

@@ -49,7 +49,7 @@ impl Team {
             match self.0.on_gpu() {
                 _ if bytes == 0 => {}
                 Some(backlog) => backlog.copy(from, to, bytes)?,
-                None => std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
+                None => symheap_core::copy_shared(from, to, bytes),
             }
             Ok(())
         })?;

@@ -7,7 +7,8 @@ use std::hint::black_box;
 use std::mem::transmute;
 use std::sync::LazyLock;
 
-use symheap_simd::{Cpu, prefetch_l1};
+use symheap_core::Cpu;
+use symheap_simd::prefetch_l1;
 
 use super::{Grain, PairKernels};
 use crate::operands::Matrix;
