@@ -127,14 +127,14 @@ pub unsafe fn hand_back(inbox: usize, bytes: usize) {
 /// As for [`std::ptr::copy_nonoverlapping`], but with no bytes the addresses may be null.
 #[inline(always)]
 pub unsafe fn copy_small(from: usize, to: usize, bytes: usize) {
-    let (from, to) = (from as *const u8, to as *mut u8);
+    let (source, target) = (from as *const u8, to as *mut u8);
     // SAFETY: passed on to the caller. A scalar or two is not worth a call.
     unsafe {
         match bytes {
             0 => {}
-            4 => from.copy_to_nonoverlapping(to, 4),
-            8 => from.copy_to_nonoverlapping(to, 8),
-            _ => copy_shared(from as usize, to as usize, bytes),
+            4 => source.copy_to_nonoverlapping(target, 4),
+            8 => source.copy_to_nonoverlapping(target, 8),
+            _ => copy_shared(from, to, bytes),
         }
     }
 }
