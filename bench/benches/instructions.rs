@@ -24,7 +24,7 @@ struct Operands {
 
 type Call = fn(&mut Operands) -> symheap::Result<()>;
 
-/// Each call's name and budget. The budgets are a tenth above the counts on x86-64.
+/// Each call's name and budget. The budgets are a little above the counts on x86-64.
 const CALLS: [(&str, u64, Call); 9] = [
     ("barrier", 650, |it| it.world.barrier()),
     ("all-reduce, 8 B", 970, |it| it.world.all_reduce(&[1.0_f32; 2], &mut [0.0; 2], Op::Sum)),
@@ -32,7 +32,7 @@ const CALLS: [(&str, u64, Call); 9] = [
     ("all-gather, 8 B", 690, |it| it.world.all_gather(&[1.0_f32], &mut [0.0; 2])),
     ("reduce-scatter, 8 B", 950, |it| it.world.reduce_scatter(&[1.0_f32; 2], &mut [0.0], Op::Sum)),
     ("all-to-all, 8 B", 700, |it| it.world.all_to_all(&[1.0_f32; 2], &mut [0.0; 2])),
-    ("broadcast, 8 B", 650, |it| it.world.broadcast_in_place(&mut [1.0_f32; 2], 0)),
+    ("broadcast, 8 B", 610, |it| it.world.broadcast_in_place(&mut [1.0_f32; 2], 0)),
     ("put-signal and wait, 8 B", 380, |it| {
         it.window.put_signal(1, 0, &[1.0; 2], Signal::set(&it.flag, 0, 1))?;
         it.flag.wait_until(0, Until::at_least(0)).map(drop)
